@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by scripts that need a cluster, from the repository's root.
+# Helpers for scripts that need a cluster. Source this file from the repository's root.
 
 work=$(mktemp -d)
 dev=
@@ -10,11 +10,12 @@ stop_cluster() {
 }
 trap 'stop_cluster; rm -rf "$work"' EXIT
 
-# Starts an empty three-node cluster on free ports, with any further flags of `pawl dev`.
-# Exports PAWL_URLS and PAWL_PIDS, each with commas between its items.
+# Starts an empty three-node cluster on free ports. Any arguments are passed to `pawl dev`.
+# Exports PAWL_URLS and PAWL_PIDS as comma-separated lists.
 start_cluster() {
   stop_cluster
   cargo build --quiet --bin pawl
+  # The random ports may be in use, so try again if `pawl dev` exits.
   for _ in 1 2 3 4 5; do
     rm -rf "$work/data"
     : >"$work/dev.log"

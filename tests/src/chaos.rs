@@ -1,5 +1,8 @@
-//! The simulator's workload and checkers, on real processes that are killed, paused, cut off and
-//! wiped.
+//! Runs the simulator's workload and checkers on real processes, which are killed, paused,
+//! partitioned and wiped.
+//!
+//! A chaos run is not reproducible and reaches fewer states than the simulator, but it uses real
+//! threads, sockets, files and signals. It injects one fault at a time.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -31,33 +34,38 @@ pub async fn run(program: &Path, duration: Duration, seed: u64) -> Result<()> {
     let mut rng = Rng::seed_from_u64(seed);
     let mut cluster = Cluster::start_behind_proxies(program, NODES).await;
     workload::create_indices(&mut cluster.clients(TEST_TIMEOUT), 3, 2).await;
-    let (history, stop) = (History::default(), Arc::new(AtomicBool::new(false)));
+
+    let history = History::default();
+    let stop = Arc::new(AtomicBool::new(false));
     let roles = CLIENTS.into_iter().flat_map(|(role, count)| std::iter::repeat_n(role, count));
     let clients = roles.map(|role| {
-        let (nodes, rng) =
-            (cluster.clients(Duration::from_secs(8)), Rng::seed_from_u64(rng.random()));
+        let nodes = cluster.clients(Duration::from_secs(8));
+        let rng = Rng::seed_from_u64(rng.random());
         tokio::spawn(
             WorkloadClient::new(nodes, history.clone(), CLIENT_OPTIONS, rng)
                 .run(role, stop.clone()),
         )
     });
     let clients: Vec<_> = clients.collect();
-    let (start, mut faults) = (Instant::now(), BTreeMap::<_, u64>::new());
+
+    let start = Instant::now();
+    let mut faults = BTreeMap::<_, u64>::new();
     while start.elapsed() < duration {
         sleep(Duration::from_millis(rng.random_range(200..2000))).await;
         *faults.entry(inject_fault(&mut cluster, &mut rng).await).or_default() += 1;
     }
+
     stop.store(true, Ordering::Relaxed);
     futures::future::try_join_all(clients).await?;
     cluster.wait_until_green().await;
     history.final_read(&mut cluster.clients(TEST_TIMEOUT)).await;
-    println!("faults: {faults:?}\nstatuses, with 0 for none: {:?}", history.statuses());
+    println!("faults: {faults:?}\nstatuses (0 is no response): {:?}", history.statuses());
     history.check()?;
-    println!("every promise was kept for {:.0?}", start.elapsed());
+    println!("every guarantee was upheld for {:.0?}", start.elapsed());
     Ok(())
 }
 
-/// Strikes once, undoes it, and returns what it did.
+/// Injects one random fault, undoes it after a random time, and returns its name.
 async fn inject_fault(cluster: &mut Cluster, rng: &mut Rng) -> &'static str {
     let victim = match rng.random_range(0..3) {
         0 => cluster.primary("docs").await,
@@ -73,7 +81,7 @@ async fn inject_fault(cluster: &mut Cluster, rng: &mut Rng) -> &'static str {
             return "pauses";
         }
         4 => {
-            // A signal that comes before the node listens for it would end it as a kill does.
+            // A SIGTERM that arrives before the node has installed its handler would kill it.
             cluster.wait_until_green().await;
             cluster.signal(victim, Signal::TERM);
             assert!(cluster.wait_for_exit(victim).await, "a node stops cleanly");
@@ -83,7 +91,7 @@ async fn inject_fault(cluster: &mut Cluster, rng: &mut Rng) -> &'static str {
             cluster.wait_until_green().await;
             cluster.kill(victim);
             std::fs::remove_dir_all(cluster.data_dir(victim))
-                .expect("the data folder can be removed");
+                .expect("the data directory can be removed");
             outage.await;
             cluster.start_node(victim);
             cluster.wait_until_green().await;
@@ -100,13 +108,15 @@ async fn inject_fault(cluster: &mut Cluster, rng: &mut Rng) -> &'static str {
         }
         _ => ("kills", vec![victim]),
     };
+
     down.iter().for_each(|node| cluster.kill(*node));
     outage.await;
     down.iter().for_each(|node| cluster.start_node(*node));
     fault
 }
 
-/// The routes to cut around `victim`. Clients still reach every node.
+/// Picks a network partition around `victim`, and returns its name and the routes to block. Clients
+/// can still reach every node.
 fn pick_network_partition(victim: usize, rng: &mut Rng) -> (&'static str, Vec<Route>) {
     let others = (0..NODES).filter(|node| *node != victim);
     let (from, to) = (others.clone().map(|it| (victim, it)), others.map(|it| (it, victim)));

@@ -1,4 +1,8 @@
-//! A small HTTP client that runs on any network, and never retries by itself.
+//! A small HTTP client that runs on the real or the simulated network.
+//!
+//! [`HttpClient`] never retries, because a hidden retry could apply a write twice and would falsify
+//! the history. When there is no response, it reports whether the request may have arrived.
+//! [`NodeClients`] adds explicit retries across nodes.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -18,7 +22,7 @@ use serde_json::Value;
 
 const PROTOBUF: &str = "application/x-protobuf";
 
-/// An answer.
+/// An HTTP response.
 #[derive(Debug)]
 pub struct HttpResponse {
     /// The HTTP status.
@@ -27,13 +31,13 @@ pub struct HttpResponse {
     pub json: Value,
     /// The body as text. It is empty if the body is protobuf.
     pub text: String,
-    /// The body as it came.
+    /// The raw body.
     pub bytes: Bytes,
-    /// Its headers.
+    /// The response headers.
     pub headers: hyper::HeaderMap,
 }
 
-/// Why there is no answer.
+/// Why a request got no response.
 #[derive(Debug)]
 pub enum NoResponse {
     /// There was no connection, so nothing was sent.
@@ -42,7 +46,7 @@ pub enum NoResponse {
     Lost(anyhow::Error),
 }
 
-/// One connection to one node, made again when need be.
+/// A client with one connection to one node. It reconnects when necessary.
 pub struct HttpClient {
     network: Arc<dyn Network>,
     address: String,
@@ -52,17 +56,17 @@ pub struct HttpClient {
 }
 
 impl HttpClient {
-    /// A client that gives up on a request after `timeout`.
+    /// Creates a client that gives up on a request after `timeout`.
     pub fn new(network: Arc<dyn Network>, address: String, timeout: Duration) -> Self {
         Self { network, address, timeout, authorization: None, sender: None }
     }
 
-    /// Sends this `Authorization` header from now on, or none.
+    /// Sets or clears the `Authorization` header of all later requests.
     pub fn with_authorization(self, authorization: Option<String>) -> Self {
         Self { authorization, ..self }
     }
 
-    /// Sends `METHOD /path [body]`, and panics if there is no answer.
+    /// Sends `METHOD /path [body]`, and panics if there is no response.
     pub async fn request(&mut self, request: &str) -> HttpResponse {
         self.send(request, &[]).await.unwrap_or_else(|error| panic!("{request:.200}: {error:?}"))
     }
@@ -95,6 +99,9 @@ impl HttpClient {
         }
         let builder = headers.iter().fold(builder, |it, (name, value)| it.header(*name, *value));
         let request = builder.body(Full::new(body)).expect("a test sends valid HTTP");
+
+        // The connection is kept only after a complete exchange, so a request that fails or is
+        // cancelled closes it.
         let timeout = self.timeout;
         let mut sender =
             with_timeout(timeout, self.connection()).await.map_err(NoResponse::NotSent)?;
@@ -128,26 +135,29 @@ impl HttpClient {
     }
 }
 
-/// The `Authorization` header of a user.
+/// Returns the `Authorization` header for HTTP Basic authentication.
 pub fn basic_auth(user: &str, password: &str) -> Option<String> {
     Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
 }
 
-/// A body for `Content-Encoding: gzip`.
+/// Compresses a body for `Content-Encoding: gzip`.
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("a vector grows")
+    encoder
+        .write_all(bytes)
+        .and_then(|()| encoder.finish())
+        .expect("writing to a vector cannot fail")
 }
 
 async fn with_timeout<T>(timeout: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(timeout, work).await.context("the client gave up")?
+    tokio::time::timeout(timeout, work).await.context("the client timed out")?
 }
 
 /// A client for each of several nodes.
 pub struct NodeClients(pub Vec<HttpClient>);
 
 impl NodeClients {
-    /// Clients that give up on a request after `timeout`.
+    /// Creates clients that give up on a request after `timeout`.
     pub fn new(network: &Arc<dyn Network>, addresses: &[String], timeout: Duration) -> Self {
         Self(
             addresses
@@ -157,7 +167,7 @@ impl NodeClients {
         )
     }
 
-    /// Sends a request to one node after another, until an answer is `accept`.
+    /// Sends a request to one node after another, until `accept` returns true for a response.
     pub async fn retry_until(
         &mut self,
         request: &str,
@@ -166,7 +176,7 @@ impl NodeClients {
         self.retry_with_headers(request, &[], accept).await
     }
 
-    /// The same, with headers.
+    /// Like [`retry_until`](Self::retry_until), with request headers.
     pub async fn retry_with_headers(
         &mut self,
         request: &str,
@@ -176,7 +186,8 @@ impl NodeClients {
         self.retry_tracking_indeterminate(request, headers, accept).await.0
     }
 
-    /// The same, and whether an earlier attempt's outcome is unknown.
+    /// Like [`retry_with_headers`](Self::retry_with_headers), but also returns whether any earlier
+    /// attempt had an unknown outcome, and so may still take effect.
     pub async fn retry_tracking_indeterminate(
         &mut self,
         request: &str,

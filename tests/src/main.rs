@@ -1,5 +1,7 @@
-//! The long runs: many seeds, chaos, and benchmarks. Given one of `pawl`'s own commands it is
-//! `pawl`, which is how the tests get a binary that is always freshly built.
+//! The `harness` program, which starts the long runs: simulator seeds, chaos and benchmarks.
+//!
+//! Given one of `pawl`'s own subcommands, it acts as `pawl`. That is how the tests get a node
+//! binary that is always freshly built.
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -31,7 +33,7 @@ const PAWL_COMMANDS: [&str; 13] = [
 enum Command {
     /// Run the simulator
     Sim {
-        /// What the clients do
+        /// The workload that the clients run
         #[arg(long, default_value = "documents")]
         workload: sim::Workload,
         /// The first seed
@@ -40,10 +42,10 @@ enum Command {
         /// How many seeds to run
         #[arg(long, default_value_t = 1)]
         seeds: u64,
-        /// How many to run at once; by default, one on each core
+        /// How many seeds to run in parallel; by default, one per core
         #[arg(long)]
         jobs: Option<usize>,
-        /// How many may fail before it gives up
+        /// Stop after this many seeds have failed
         #[arg(long, default_value_t = 10)]
         max_failures: usize,
         /// Run each seed twice, and fail it if the runs differ
@@ -64,7 +66,7 @@ enum Command {
     },
     /// Fill small disks until 429, delete half, and measure how soon writes resume
     FullDisks {
-        /// The sizes to try. Each of the three disks is a tmpfs, and so takes this much memory
+        /// The disk sizes to test. Each of the three disks is a tmpfs, and so uses this much memory
         #[arg(long, value_name = "MIB,...", value_delimiter = ',')]
         #[arg(default_value = "500,690,1100,2000")]
         mib: Vec<u64>,
@@ -79,7 +81,7 @@ enum Command {
         #[arg(long, default_value_t = 600)]
         seconds: u64,
     },
-    /// Grow a full cluster from 3 nodes to 5, lose one and shrink to 3
+    /// Grow a populated cluster from 3 nodes to 5, lose one and shrink to 3
     Growth {
         #[arg(long, default_value_t = 1_000_000)]
         documents: u64,
@@ -89,14 +91,14 @@ enum Command {
         #[arg(long, default_value_t = 10_000_000)]
         documents: u64,
     },
-    /// Watch disk and memory while the same documents are overwritten
+    /// Track disk and memory use while the same documents are overwritten
     Overwrites {
         #[arg(long, default_value_t = 100_000)]
         documents: u64,
         #[arg(long, default_value_t = 10)]
         minutes: u32,
     },
-    /// Measure what an empty cluster costs, and one with many idle shards
+    /// Measure the resource use of an empty cluster, and of one with many idle shards
     Idle {
         #[arg(long, default_value_t = 1000)]
         shards: u32,
@@ -105,16 +107,16 @@ enum Command {
     Overload,
     /// Measure single writes with TLS and a password, and without
     Security,
-    /// Back a cluster up under load and through a failover, restore it and compare every document
+    /// Back up a cluster under load and through a failover, restore it and compare every document
     Backups {
         #[arg(long, default_value_t = 1_000_000)]
         documents: u64,
     },
     /// Measure how the time and memory of one bulk grow with its size
     Bulk,
-    /// Measure how soon hostile requests are refused, and what they cost other clients
+    /// Measure how soon hostile requests are rejected, and how they affect other clients
     Hostile,
-    /// Measure lock cycles and hand-overs, beside etcd if it is given
+    /// Measure lock cycles and hand-overs, and compare with etcd if --etcd is given
     Locks {
         /// The client URLs of a running etcd cluster
         #[arg(long, value_name = "URL,...", value_delimiter = ',')]
@@ -123,7 +125,7 @@ enum Command {
         #[arg(long, default_value_t = 10)]
         seconds: u64,
     },
-    /// Hold the answers to generated searches against OpenSearch's
+    /// Compare the results of generated searches with OpenSearch's
     Compare {
         /// A running OpenSearch, whose index pawl-corpus is replaced
         #[arg(long, value_name = "URL")]
@@ -135,14 +137,14 @@ enum Command {
         #[arg(long, default_value_t = 0)]
         seed: u64,
     },
-    /// Measure searches, beside OpenSearch if it is given
+    /// Measure searches, and compare with OpenSearch if --opensearch is given
     Search {
         /// The nodes of a running OpenSearch, whose index pawl-corpus is replaced
         #[arg(long, value_name = "URL,...", value_delimiter = ',')]
         opensearch: Vec<String>,
         #[arg(long, default_value_t = 1_000_000)]
         documents: u64,
-        /// How long OpenSearch is warmed
+        /// How long to warm up OpenSearch
         #[arg(long, default_value_t = 300)]
         warm_seconds: u64,
     },
@@ -154,16 +156,16 @@ enum Command {
         #[arg(long, default_value_t = 1_000_000)]
         documents: u64,
     },
-    /// Measure what very many leases and waiters cost
+    /// Measure the cost of very many leases and waiters
     Leases {
         #[arg(long, default_value_t = 100_000)]
         leases: usize,
         #[arg(long, default_value_t = 10_000)]
         waiters: usize,
     },
-    /// Measure what lock documents cost at their limit, and a node that gets them as a snapshot
+    /// Measure the cost of lock documents at their size limit, and of sending them to a new node
     LockDocuments {
-        /// The size of each
+        /// The size of each document
         #[arg(long, default_value_t = 60_000)]
         bytes: usize,
     },
@@ -175,6 +177,7 @@ fn main() -> anyhow::Result<ExitCode> {
     if std::env::args_os().nth(1).is_some_and(is_pawl_command) {
         return Ok(pawldb::main());
     }
+
     let filter =
         tracing_subscriber::EnvFilter::try_from_env("PAWL_LOG").unwrap_or_else(|_| "off".into());
     tracing_subscriber::fmt()
@@ -182,10 +185,9 @@ fn main() -> anyhow::Result<ExitCode> {
         .with_timer(SimulatedTime)
         .with_ansi(false)
         .init();
-    let (program, runtime) = (
-        std::env::current_exe()?,
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?,
-    );
+    let program = std::env::current_exe()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+
     match Command::parse() {
         Command::Sim { workload, seed, seeds, jobs, max_failures, replay } => {
             let jobs = jobs.unwrap_or(std::thread::available_parallelism()?.get());
@@ -237,7 +239,7 @@ fn main() -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Stamps a log line with the time in the simulation, which is the same in every replay.
+/// Prefixes each log line with the simulated time, which is the same in every replay.
 struct SimulatedTime;
 
 impl tracing_subscriber::fmt::time::FormatTime for SimulatedTime {

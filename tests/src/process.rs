@@ -1,4 +1,4 @@
-//! A cluster of real processes, on loopback and in a temporary folder.
+//! A cluster of real node processes, on the loopback interface and in a temporary directory.
 
 use std::collections::BTreeSet;
 use std::fs::{File, read_dir, read_to_string};
@@ -17,15 +17,17 @@ use crate::http::{HttpClient, NodeClients, basic_auth};
 use crate::proxy::{Proxies, Route};
 use crate::secrets::{PASSWORD, Secrets};
 
-/// How long a test waits before it calls something stuck. No test is about this time.
+/// How long a test waits before it considers something stuck. No test asserts on this duration.
 pub const TEST_TIMEOUT: Duration = Duration::from_secs(90);
 
-/// A port that is free, and that no other test of this process has or any outgoing connection
-/// will take while its node is down.
+/// Returns a free port that no other test in this process has been given.
+///
+/// The port is below Linux's ephemeral range, so no outgoing connection takes it while its node is
+/// down.
 pub fn free_port() -> u16 {
     static USED_PORTS: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
     let is_free = |port: &u16| {
-        USED_PORTS.lock().expect("no test panics here").insert(*port)
+        USED_PORTS.lock().expect("the set of ports is not poisoned").insert(*port)
             && TcpListener::bind(("127.0.0.1", *port)).is_ok()
     };
     std::iter::repeat_with(|| rand::random_range(10_000..30_000))
@@ -41,16 +43,16 @@ pub fn client(address: &str) -> HttpClient {
 struct Node {
     http: String,
     transport: String,
-    /// Where its peers dial it: its transport port, or a proxy.
+    /// The address that peers connect to: the node's transport port, or a proxy.
     advertised: String,
     process: Option<Child>,
 }
 
-/// Given a node's data folder, makes a command that prepares the node's environment and then
-/// replaces itself with the program and arguments that are appended to it.
+/// Given a node's data directory, returns a command that prepares the node's environment and then
+/// executes the program and arguments that are appended to it.
 pub type Launcher = Box<dyn Fn(&Path) -> Command + Send + Sync>;
 
-/// How a cluster differs from the usual one.
+/// The optional features of a cluster.
 #[derive(Default)]
 struct LaunchOptions {
     proxies: Option<Proxies>,
@@ -58,7 +60,7 @@ struct LaunchOptions {
     launcher: Option<Launcher>,
 }
 
-/// Nodes that end with this value, or with this process.
+/// A cluster of node processes, which stop when this value is dropped or this process exits.
 pub struct Cluster {
     program: PathBuf,
     directory: TempDir,
@@ -76,7 +78,8 @@ impl Cluster {
         Self::launch(program.as_ref(), nodes, flags, LaunchOptions::default()).await
     }
 
-    /// Starts nodes that reach each other through proxies, and so can be [cut](Self::cut) off.
+    /// Starts nodes that reach each other through proxies, so that
+    /// [`block_routes`](Self::block_routes) can create network partitions.
     pub async fn start_behind_proxies(program: impl AsRef<Path>, nodes: usize) -> Self {
         let options =
             LaunchOptions { proxies: Some(Proxies::default()), ..LaunchOptions::default() };
@@ -93,7 +96,7 @@ impl Cluster {
         Self::launch(program.as_ref(), nodes, &[], options).await
     }
 
-    /// Starts nodes with TLS and credentials. Its clients act as `admin`.
+    /// Starts nodes with TLS and authentication. The cluster's clients authenticate as `admin`.
     pub async fn start_secure(program: impl AsRef<Path>, nodes: usize, flags: &[&str]) -> Self {
         let options = LaunchOptions {
             secrets: Some(Secrets::generate(program.as_ref())),
@@ -102,7 +105,7 @@ impl Cluster {
         Self::launch(program.as_ref(), nodes, flags, options).await
     }
 
-    /// Those of a secure cluster.
+    /// The secrets of a cluster that was started with [`start_secure`](Self::start_secure).
     pub fn secrets(&self) -> &Secrets {
         self.secrets.as_ref().expect("the cluster is secure")
     }
@@ -114,7 +117,7 @@ impl Cluster {
             proxies,
             secrets,
             launcher,
-            directory: TempDir::with_prefix("pawl-").expect("a temporary folder"),
+            directory: TempDir::with_prefix("pawl-").expect("a temporary directory"),
             initial_nodes: nodes,
             nodes: Vec::new(),
             flags: flags.iter().map(|flag| (*flag).to_owned()).collect(),
@@ -125,7 +128,7 @@ impl Cluster {
         cluster
     }
 
-    /// Picks ports for another node, which will join when it is started.
+    /// Reserves ports for another node, and returns its number. The node joins when it is started.
     pub fn reserve_node(&mut self) -> usize {
         let address = || format!("127.0.0.1:{}", free_port());
         let (http, transport) = (address(), address());
@@ -146,7 +149,7 @@ impl Cluster {
         self.nodes[number].transport = address;
     }
 
-    /// Where a node's peers dial it.
+    /// The address that a node's peers connect to.
     pub fn transport_address(&self, number: usize) -> &str {
         &self.nodes[number].advertised
     }
@@ -177,6 +180,8 @@ impl Cluster {
             command.args(["--join", &self.nodes[0].advertised]);
         }
         command.args(self.secrets.iter().flat_map(Secrets::flags));
+
+        // With `--supervised`, a node exits when this pipe closes, so it cannot outlive the test.
         command.stdin(Stdio::piped());
         command
     }
@@ -194,7 +199,7 @@ impl Cluster {
         self.proxies.iter().for_each(|proxies| proxies.set_running(number, true));
     }
 
-    /// Holds up the messages on these routes, and no others.
+    /// Blocks the messages on these routes, and unblocks all other routes.
     pub fn block_routes(&self, routes: impl IntoIterator<Item = Route>) {
         self.proxies.as_ref().expect("the cluster is behind proxies").block_routes(routes);
     }
@@ -202,24 +207,24 @@ impl Cluster {
     /// Sends a signal to a running node.
     pub fn signal(&self, number: usize, signal: Signal) {
         let process = self.nodes[number].process.as_ref().expect("the node was started");
-        kill_process(Pid::from_child(process), signal).expect("the node takes a signal");
+        kill_process(Pid::from_child(process), signal).expect("the node can be signalled");
     }
 
-    /// `kill -9`.
+    /// Kills a node with SIGKILL, and waits for it to exit.
     pub fn kill(&mut self, number: usize) {
         if let Some(mut process) = self.nodes[number].process.take() {
-            process.kill().and_then(|()| process.wait()).expect("the node ends");
+            process.kill().and_then(|()| process.wait()).expect("the node exits");
         }
         self.proxies.iter().for_each(|proxies| proxies.set_running(number, false));
     }
 
-    /// No node starts before the last is dead.
+    /// Kills every node, and only then starts them all again.
     pub fn kill_and_restart_all(&mut self) {
         (0..self.nodes.len()).for_each(|node| self.kill(node));
         (0..self.nodes.len()).for_each(|node| self.start_node(node));
     }
 
-    /// Waits until a node has ended by itself, and returns whether it did so without an error.
+    /// Waits until a node exits by itself, and returns whether it exited successfully.
     pub async fn wait_for_exit(&mut self, number: usize) -> bool {
         let mut process = self.nodes[number].process.take().expect("the node was started");
         let exit = async {
@@ -230,7 +235,7 @@ impl Cluster {
                 }
             }
         };
-        tokio::time::timeout(TEST_TIMEOUT, exit).await.expect("the node ends")
+        tokio::time::timeout(TEST_TIMEOUT, exit).await.expect("the node exits")
     }
 
     /// Stops a node with SIGTERM, starts it again, and waits until the cluster is green.
@@ -241,7 +246,7 @@ impl Cluster {
         self.wait_until_green().await;
     }
 
-    /// The first node that has ended by itself, if any has.
+    /// Returns the first node that has exited by itself, if any.
     pub fn exited_node(&mut self) -> Option<usize> {
         self.nodes.iter_mut().position(|node| {
             let process = node.process.as_mut();
@@ -264,22 +269,22 @@ impl Cluster {
         self.nodes[number].process.as_ref().map(Child::id)
     }
 
-    /// The most that a node has had resident, in MiB, where Linux says.
+    /// A node's peak resident memory in MiB, or 0 if `/proc` does not report it.
     pub fn peak_mib(&self, number: usize) -> u64 {
         self.pid(number).and_then(peak_mib).unwrap_or(0)
     }
 
-    /// What a node has resident now, in MiB, where Linux says.
+    /// A node's current resident memory in MiB, or 0 if `/proc` does not report it.
     pub fn resident_mib(&self, number: usize) -> u64 {
         self.pid(number).and_then(|pid| status_mib(pid, "VmRSS:")).unwrap_or(0)
     }
 
-    /// How much of that is pages of mapped files, which the kernel takes back when it needs them.
+    /// The portion of a node's resident memory that is mapped files, which the kernel can reclaim.
     pub fn mapped_mib(&self, number: usize) -> u64 {
         self.pid(number).and_then(|pid| status_mib(pid, "RssFile:")).unwrap_or(0)
     }
 
-    /// How long a node's threads have run, where Linux says.
+    /// The CPU time of a node's threads, or zero if `/proc` does not report it.
     pub fn cpu_time(&self, number: usize) -> Duration {
         let threads = self.pid(number).and_then(|it| read_dir(format!("/proc/{it}/task")).ok());
         let nanos = threads.into_iter().flatten().filter_map(|thread| {
@@ -289,7 +294,7 @@ impl Cluster {
         Duration::from_nanos(nanos.sum())
     }
 
-    /// A node's data folder.
+    /// A node's data directory.
     pub fn data_dir(&self, number: usize) -> PathBuf {
         self.directory.path().join(format!("n{number}"))
     }
@@ -316,7 +321,7 @@ impl Cluster {
         )
     }
 
-    /// One of `pawl`'s commands, told where the nodes are.
+    /// Returns a `pawl` command whose environment points it at this cluster.
     pub fn cli(&self, args: &[&str]) -> tokio::process::Command {
         let mut command = tokio::process::Command::new(&self.program);
         let url_prefix = self
@@ -330,7 +335,7 @@ impl Cluster {
         command
     }
 
-    /// Waits until each running node sees the others, and every copy in sync.
+    /// Waits until every running node sees all the others, and reports every copy as in sync.
     pub async fn wait_until_green(&self) {
         let running: Vec<usize> = (0..self.nodes.len()).filter(|it| self.is_running(*it)).collect();
         let query = format!(
@@ -338,16 +343,14 @@ impl Cluster {
             running.len()
         );
         for number in running {
-            let (mut node, request) = (
-                NodeClients(vec![self.client(number)]),
-                format!("GET /_cluster/health?{query}&timeout=1s"),
-            );
+            let mut node = NodeClients(vec![self.client(number)]);
+            let request = format!("GET /_cluster/health?{query}&timeout=1s");
             let green = node.retry_until(&request, |response| response.status == 200);
             tokio::time::timeout(4 * TEST_TIMEOUT, green).await.expect("the cluster turns green");
         }
     }
 
-    /// The rows of `_cat/{table}`, from any node that answers.
+    /// The rows of `_cat/{table}`, from any node that responds.
     pub async fn cat(&self, table: &str) -> Vec<Value> {
         let request = format!("GET /_cat/{table}?format=json");
         let response =
@@ -360,7 +363,7 @@ impl Cluster {
         node_number(&self.cat(&format!("shards/{index}")).await[0]["node"])
     }
 
-    /// The node that leads Raft.
+    /// The node that is the Raft leader.
     pub async fn leader(&self) -> usize {
         loop {
             if let Some(leader) = self.cat("nodes").await.iter().find(|node| node["master"] == "*")
@@ -399,7 +402,7 @@ impl Cluster {
     }
 }
 
-/// The most that a process has had resident, in MiB, where Linux says.
+/// A process's peak resident memory in MiB, if `/proc` reports it.
 pub fn peak_mib(pid: u32) -> Option<u64> {
     status_mib(pid, "VmHWM:")
 }

@@ -1,4 +1,5 @@
-//! A proxy in front of each node's transport port, so that real processes can be partitioned.
+//! A proxy in front of each node's transport port, to create network partitions between real
+//! processes.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -12,17 +13,18 @@ use tokio::task::JoinSet;
 
 use crate::process::node_number;
 
-/// The messages from one node to another.
+/// The direction from one node to another: `(sender, receiver)`.
 pub type Route = (usize, usize);
 
 #[derive(Debug, Default)]
 struct Rules {
-    /// Nodes that run. The proxy of any other refuses connections, as its own port would.
+    /// The running nodes. The proxy of a stopped node refuses connections, as the node's own port
+    /// would.
     running: BTreeSet<usize>,
     blocked: BTreeSet<Route>,
 }
 
-/// The proxies of one cluster. They end with this value.
+/// The proxies of one cluster. They stop when this value is dropped.
 #[derive(Debug, Default)]
 pub struct Proxies {
     rules: watch::Sender<Rules>,
@@ -30,12 +32,12 @@ pub struct Proxies {
 }
 
 impl Proxies {
-    /// Passes connections at `listen_address` on to `node`, which listens at `node_address`.
+    /// Forwards connections from `listen_address` to `node`, which listens at `node_address`.
     pub fn add(&mut self, node: usize, listen_address: String, node_address: String) {
         self.tasks.spawn(serve(node, listen_address, node_address, self.rules.subscribe()));
     }
 
-    /// Says that a node has started or ended.
+    /// Records that a node has started or stopped.
     pub fn set_running(&self, node: usize, is_running: bool) {
         self.rules.send_if_modified(|rules| match is_running {
             true => rules.running.insert(node),
@@ -43,7 +45,8 @@ impl Proxies {
         });
     }
 
-    /// Holds up these routes, and no others. What was held up arrives late, as it does over TCP.
+    /// Blocks these routes, and unblocks all others. Blocked data is not dropped: it arrives late,
+    /// as it does over TCP.
     pub fn block_routes(&self, routes: impl IntoIterator<Item = Route>) {
         self.rules.send_modify(|rules| rules.blocked = routes.into_iter().collect());
     }
@@ -57,7 +60,8 @@ async fn serve(
 ) {
     while rules.wait_for(|rules| rules.running.contains(&node)).await.is_ok() {
         let listener = TcpListener::bind(&listen_address).await.expect("the proxy's port is free");
-        let (mut connections, shared) = (JoinSet::new(), rules.clone());
+        let mut connections = JoinSet::new();
+        let shared = rules.clone();
         let accept = async {
             while let Ok((client, _)) = listener.accept().await {
                 connections.spawn(relay(client, node, node_address.clone(), shared.clone()));
@@ -71,7 +75,8 @@ async fn serve(
     }
 }
 
-/// A node sends only on connections that it dials, and says who it is in their first frame.
+/// Relays one connection to `node`. A node sends messages only on connections that it opened, and
+/// identifies itself in their first frame, so that frame determines the route.
 async fn relay(
     mut client: TcpStream,
     node: usize,
@@ -82,6 +87,7 @@ async fn relay(
     let mut hello = vec![0; length as usize];
     client.read_exact(&mut hello).await?;
     let route = (node_number(&Hello::decode(&*hello)?.info.name.into()), node);
+
     let mut server = TcpStream::connect(node_address).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
@@ -92,6 +98,7 @@ async fn relay(
     }
 }
 
+/// Copies bytes in one direction, and waits while `route` is blocked.
 async fn pump(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,

@@ -11,16 +11,16 @@ use pawl_cluster::host::{Network, Stream};
 use pawldb::Endpoint;
 use tempfile::TempDir;
 
-/// That of `admin`.
+/// The password of the user `admin`.
 pub const PASSWORD: &str = "first-of-the-secrets";
 
-/// A new authority, and one certificate that serves every node.
+/// A new certificate authority, one certificate that all nodes share, and the password file.
 pub struct Secrets(TempDir);
 
 impl Secrets {
-    /// Has `pawl certs` make them.
+    /// Generates the certificates with `pawl certs`, in a temporary directory.
     pub fn generate(program: &Path) -> Self {
-        let directory = TempDir::with_prefix("pawl-").expect("a temporary folder");
+        let directory = TempDir::with_prefix("pawl-").expect("a temporary directory");
         let output = Command::new(program)
             .args(["certs", "node=127.0.0.1", "--out"])
             .arg(directory.path())
@@ -30,17 +30,17 @@ impl Secrets {
         Self(directory)
     }
 
-    /// One of `ca.crt`, `ca.key`, `node.crt`, `node.key` and `password`.
+    /// The path of `ca.crt`, `ca.key`, `node.crt`, `node.key` or `password`.
     pub fn file(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    /// The authority's certificate.
+    /// The path of the certificate authority's certificate.
     pub fn ca_cert(&self) -> PathBuf {
         self.file("ca.crt")
     }
 
-    /// What gives them to a node.
+    /// The flags that pass these secrets to a node.
     pub fn flags(&self) -> [String; 4] {
         [
             ("tls-cert", "node.crt"),
@@ -51,7 +51,7 @@ impl Secrets {
         .map(|(flag, name)| format!("--{flag}={}", self.file(name).display()))
     }
 
-    /// It trusts the authority, and shows no certificate of its own.
+    /// Returns a TLS network for clients, which trusts the authority and presents no certificate.
     pub fn network(&self) -> Arc<dyn Network> {
         Arc::new(TlsNetwork(self.ca_cert()))
     }

@@ -1,4 +1,4 @@
-//! Any bytes from a peer, as they are and as the content of one frame.
+//! Decodes arbitrary bytes from a peer, both as a raw stream and as the content of one frame.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

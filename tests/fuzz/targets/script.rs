@@ -1,4 +1,5 @@
-//! Any text is refused, fails or leaves a document.
+//! Runs arbitrary text as a script. It may be rejected or fail, but it must not panic, and any
+//! document that it produces must be valid JSON.
 #![no_main]
 
 use pawl_cluster::script::{Script, ScriptInput, UpdateAction};
@@ -24,7 +25,7 @@ libfuzzer_sys::fuzz_target!(|source: &str| {
     };
     match Script::compile(source).and_then(|script| script.run(&input, &mut 0)) {
         Ok(UpdateAction::Index(json)) => {
-            serde_json::from_slice::<&serde_json::value::RawValue>(&json).expect("it is JSON");
+            serde_json::from_slice::<&serde_json::value::RawValue>(&json).expect("valid JSON");
         }
         Ok(UpdateAction::Delete | UpdateAction::Noop) => {}
         Err(error) => assert!(source.is_char_boundary(error.offset)),

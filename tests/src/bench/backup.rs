@@ -1,4 +1,4 @@
-//! A cluster is backed up under load and through a failover, and restored into a smaller one.
+//! Backs up a cluster under load and through a failover, and restores it into a smaller cluster.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,10 +18,12 @@ use crate::process::{Cluster, peak_mib};
 
 const WRITERS: usize = 8;
 
-/// Every document must come back at its version, and each shard as it was at one moment.
+/// Measures a backup and a restore. Fails unless every document is restored with its version, and
+/// each shard as it was at one moment.
 pub async fn backup(program: &Path, documents: u64) -> Result<()> {
     let mut old = Cluster::start(program, 3, &[]).await;
-    let (mut http, temp_dir) = (old.client(0), tempfile::tempdir()?);
+    let mut http = old.client(0);
+    let temp_dir = tempfile::tempdir()?;
     http.request(r#"PUT /big {"settings":{"number_of_shards":3},"mappings":{"enabled":false}}"#)
         .await;
     for ids in id_batches(documents) {
@@ -30,7 +32,10 @@ pub async fn backup(program: &Path, documents: u64) -> Result<()> {
         let response = http.request(&format!("POST /big/_bulk {lines}")).await;
         ensure!(response.json["errors"] == false, "{:.500}", response.text);
     }
-    let (victim, mut writers) = (old.primary("big").await, JoinSet::new());
+
+    // Start the writers on a node that will survive the failover.
+    let victim = old.primary("big").await;
+    let mut writers = JoinSet::new();
     let acknowledged: [Arc<AtomicU64>; WRITERS] = Default::default();
     for (writer, count) in acknowledged.iter().enumerate() {
         writers.spawn(write_pairs(old.client((victim + 1) % 3), writer, count.clone()));
@@ -40,7 +45,10 @@ pub async fn backup(program: &Path, documents: u64) -> Result<()> {
         sleep(Duration::from_millis(10)).await;
     }
 
-    let (before, directory) = (counts(), temp_dir.path().to_str().context("a path is text")?);
+    // Kill a primary's node once the backup is under way, which is when one of its files exceeds 1
+    // MiB.
+    let before = counts();
+    let directory = temp_dir.path().to_str().context("a path is text")?;
     let backing_up = measure("backup", old.cli(&["backup", directory]));
     let failover = async {
         while !temp_dir
@@ -55,11 +63,11 @@ pub async fn backup(program: &Path, documents: u64) -> Result<()> {
         anyhow::Ok(())
     };
     tokio::try_join!(backing_up, failover)?;
-    ensure!(writers.try_join_next().is_none(), "a writer has failed");
+    ensure!(writers.try_join_next().is_none(), "a writer failed");
     let concurrent_writes = 2 * (counts().iter().sum::<u64>() - before.iter().sum::<u64>());
     let peaks = [0, 1, 2].map(|node| old.peak_mib(node));
     println!(
-        "{concurrent_writes} writes meanwhile, and a node killed; nodes peak at {peaks:?} MiB"
+        "{concurrent_writes} concurrent writes, and a node killed; nodes peak at {peaks:?} MiB"
     );
     drop((writers, old));
 
@@ -73,13 +81,15 @@ fn version(id: u64) -> u64 {
     id % 1000 + 1
 }
 
-/// The URLs of two documents of one shard, of which a backup reads one first and the other last.
+/// Returns the URLs of two documents in the same shard. A backup reads one at its start and the
+/// other at its end.
 fn pair(writer: usize) -> [String; 2] {
     [char::from(b'a' + writer as u8).into(), format!("the-last-of-all-{writer}")]
         .map(|id: String| format!("/big/_doc/{id}?routing={writer}"))
 }
 
-/// At any moment, the first of the pair has the version of the second, or the next.
+/// Writes the two documents of a pair alternately. At any moment, the version of the first is equal
+/// to that of the second or one higher, so any other difference reveals an inconsistent backup.
 async fn write_pairs(mut http: HttpClient, writer: usize, acknowledged: Arc<AtomicU64>) {
     loop {
         for url in pair(writer) {
@@ -90,15 +100,18 @@ async fn write_pairs(mut http: HttpClient, writer: usize, acknowledged: Arc<Atom
     }
 }
 
+/// Runs a command, and prints its duration and peak memory.
 async fn measure(name: &str, mut command: Command) -> Result<()> {
-    let (start, mut child, mut peak) = (Instant::now(), command.spawn()?, 0);
+    let start = Instant::now();
+    let mut child = command.spawn()?;
+    let mut peak = 0;
     let status = loop {
         peak = child.id().and_then(peak_mib).unwrap_or(peak);
         if let Ok(status) = tokio::time::timeout(Duration::from_millis(10), child.wait()).await {
             break status?;
         }
     };
-    ensure!(status.success(), "the {name} has failed");
+    ensure!(status.success(), "the {name} failed");
     println!("{name}: {:.1?}, in {peak} MiB", start.elapsed());
     Ok(())
 }
@@ -117,13 +130,14 @@ async fn check_restored(
         }
         ensure!(
             versions[1] >= before,
-            "writer {writer} had come to {before}, and is at {versions:?}"
+            "writer {writer} had reached version {before}, but the backup has {versions:?}"
         );
         ensure!(
             (versions[1]..=versions[1] + 1).contains(&versions[0]),
-            "no moment had {versions:?}"
+            "the versions {versions:?} never existed together"
         );
     }
+
     for ids in id_batches(documents) {
         let body = json!({ "ids": ids.clone().collect::<Vec<_>>() });
         let found = http.request(&format!("POST /big/_mget {body}")).await.json;
@@ -135,12 +149,13 @@ async fn check_restored(
             );
         }
     }
+
     let document_count =
         http.request("GET /_overview").await.json["indices"][0]["documents"].clone();
     ensure!(
         document_count == documents + 2 * WRITERS as u64,
         "the index has {document_count} documents"
     );
-    println!("all {document_count} documents are as they should be");
+    println!("all {document_count} documents were restored correctly");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! What one bulk costs, by its size.
+//! Measures how the time and memory of one bulk request grow with its size.
 
 use std::path::Path;
 use std::time::Instant;
@@ -11,7 +11,7 @@ use crate::process::Cluster;
 const SIZES: [u64; 4] = [10_000, 50_000, 100_000, 200_000];
 const ROUNDS: usize = 5;
 
-/// Sends each bulk to a new cluster, so that the peak of the node's memory is that bulk's.
+/// Sends each bulk request to a new cluster, so that the node's peak memory is due to that request.
 pub async fn bulk(program: &Path) -> Result<()> {
     for items in SIZES {
         let lines =
@@ -22,15 +22,18 @@ pub async fn bulk(program: &Path) -> Result<()> {
             let cluster = Cluster::start(program, 3, &[]).await;
             let mut http = cluster.client(0);
             http.request(r#"PUT /bulk {"settings":{"number_of_shards":3}}"#).await;
-            let (start, before) = (Instant::now(), cluster.peak_mib(0));
+            let start = Instant::now();
+            let before = cluster.peak_mib(0);
             let response = http.request(&request).await;
             times.push(start.elapsed().as_millis());
             peak_increases.push(cluster.peak_mib(0) - before);
             ensure!(response.json["errors"] == false, "{:.500}", response.text);
         }
+
         times.sort();
         peak_increases.sort();
-        let (body_mib, median) = (request.len() as f64 / f64::from(1 << 20), ROUNDS / 2);
+        let body_mib = request.len() as f64 / f64::from(1 << 20);
+        let median = ROUNDS / 2;
         println!(
             "{items} items, {body_mib:.1} MiB: {} ms, peak memory up by {} MiB",
             times[median], peak_increases[median]

@@ -1,4 +1,4 @@
-//! How soon writes resume after disks have filled, and after one has hung.
+//! Measures how soon writes resume after disks have filled up, and after a disk has hung.
 
 use std::path::Path;
 
@@ -8,8 +8,8 @@ use crate::disks::full::{FullDiskReport, fill_and_free};
 use crate::disks::{DOCUMENT_BYTES, hung};
 use crate::process::TEST_TIMEOUT;
 
-/// Fills three disks of each size, and deletes every second document. One size's failure does not
-/// keep the others from being tried.
+/// Fills three disks of each size, and deletes every second document. If one size fails, the others
+/// are still tested.
 pub async fn full(program: &Path, sizes_mib: &[u64]) -> Result<()> {
     let mut failed = Vec::new();
     for &mib in sizes_mib {
@@ -30,8 +30,8 @@ pub async fn full(program: &Path, sizes_mib: &[u64]) -> Result<()> {
     Ok(())
 }
 
-/// Blocks the syncs of a primary's node in `rounds` new clusters, and in as many where that node also
-/// leads Raft.
+/// Blocks the syncs of a primary's node in `rounds` new clusters, and in as many clusters where
+/// that node is also the Raft leader.
 pub async fn hung(program: &Path, rounds: usize) -> Result<()> {
     for (role, is_leader) in [("primary", false), ("primary and Raft leader", true)] {
         let mut stalls = Vec::new();

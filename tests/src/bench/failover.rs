@@ -1,4 +1,4 @@
-//! How long writes stall when a node fails, and whether any fails over when none should.
+//! Measures how long writes stall when a node fails, and whether load alone causes failovers.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,8 +14,8 @@ use crate::process::Cluster;
 const NODES: [usize; 3] = [0, 1, 2];
 const CLIENTS_PER_NODE: usize = 8;
 
-/// Kills and pauses a primary's node under load, `rounds` times each way, and then restarts each
-/// node in turn.
+/// Kills or pauses a primary's node under load, `rounds` times for each fault and role. Then does
+/// `rounds` rolling restarts.
 pub async fn failover(program: &Path, rounds: usize) -> Result<()> {
     let mut cluster = Cluster::start(program, NODES.len(), &[]).await;
     for (fault, signal) in [("killed", Signal::KILL), ("paused", Signal::STOP)] {
@@ -33,11 +33,12 @@ pub async fn failover(program: &Path, rounds: usize) -> Result<()> {
             );
         }
     }
+
     let load = CounterLoad::start(&cluster, "rolling", &NODES, CLIENTS_PER_NODE);
     for node in NODES.into_iter().cycle().take(rounds * NODES.len()) {
         load.wait_for(2000).await;
         cluster.signal(node, Signal::TERM);
-        ensure!(cluster.wait_for_exit(node).await, "a node stops cleanly");
+        ensure!(cluster.wait_for_exit(node).await, "a node did not stop cleanly");
         cluster.start_node(node);
         cluster.wait_until_green().await;
     }
@@ -45,10 +46,12 @@ pub async fn failover(program: &Path, rounds: usize) -> Result<()> {
     Ok(())
 }
 
-/// The slowest write through the other two nodes, when the primary's node gets `signal`.
+/// Sends `signal` to a primary's node, and returns the duration of the slowest write through the
+/// other two nodes.
 async fn measure_stall(cluster: &mut Cluster, signal: Signal, is_leader: bool) -> Result<Duration> {
     // Primaries are spread evenly, so of three new indices one has its primary on each node.
-    let (indices, mut http) = (["a", "b", "c"], cluster.client(0));
+    let indices = ["a", "b", "c"];
+    let mut http = cluster.client(0);
     http.request("DELETE /a,b,c?ignore_unavailable").await;
     let mut chosen = None;
     for index in indices {
@@ -58,18 +61,20 @@ async fn measure_stall(cluster: &mut Cluster, signal: Signal, is_leader: bool) -
             .or((is_leader == (primary == cluster.leader().await)).then_some((index, primary)));
     }
     let (index, victim) = chosen.expect("each node has a primary");
+
     let others: Vec<usize> = NODES.into_iter().filter(|node| *node != victim).collect();
     let load = CounterLoad::start(cluster, index, &others, CLIENTS_PER_NODE);
     sleep(Duration::from_millis(rand::random_range(500..700))).await;
     cluster.signal(victim, signal);
     load.wait_for(2000).await;
     let totals = load.finish().await;
+
     cluster.kill(victim);
     cluster.start_node(victim);
     cluster.wait_until_green().await;
     ensure!(
         totals.failed == 0 && counter_value(cluster, index).await == totals.acknowledged,
-        "{totals:?} is not the count"
+        "a write failed, or the counter does not match {totals:?}"
     );
     Ok(totals.slowest)
 }
@@ -82,6 +87,7 @@ pub async fn saturation(program: &Path, duration: Duration) -> Result<()> {
     let load = CounterLoad::start(&cluster, "busy", &NODES, CLIENTS_PER_NODE);
     load.wait_for(100).await;
     let before = FailoverCounts::read(&cluster).await;
+
     for _ in 0..std::thread::available_parallelism()?.get() {
         std::thread::spawn(|| {
             while !DONE.load(Ordering::Relaxed) {
@@ -91,13 +97,15 @@ pub async fn saturation(program: &Path, duration: Duration) -> Result<()> {
     }
     sleep(duration).await;
     DONE.store(true, Ordering::Relaxed);
+
     let totals = finish_and_check(&cluster, "busy", load).await?;
     cluster.wait_until_green().await;
     println!("{duration:?} saturated: {}; {totals:?}", before.format_since(&cluster).await);
     Ok(())
 }
 
-/// What a cluster that is only busy should be spared.
+/// Counts of elections, promotions and copies that had to catch up. Load alone should cause none of
+/// them.
 pub(super) struct FailoverCounts([u64; 3]);
 
 impl FailoverCounts {
@@ -107,15 +115,18 @@ impl FailoverCounts {
         Self([cluster.sum_counter("raft", "elections_won").await, promotions.await, removals.await])
     }
 
-    /// Words those that have come since.
+    /// Formats the increase of each count since `self` was read.
     pub async fn format_since(&self, cluster: &Cluster) -> String {
         let now = Self::read(cluster).await;
         let [elections, promotions, removals] = [0, 1, 2].map(|it| now.0[it] - self.0[it]);
-        format!("{elections} elections, {promotions} promotions, {removals} copies put out of sync")
+        format!(
+            "{elections} elections, {promotions} promotions, {removals} copies fell out of sync"
+        )
     }
 }
 
-/// Ends a load, and checks the counter against it.
+/// Stops a load, and checks that the counter includes every acknowledged increment. Each failed
+/// increment may or may not have been applied.
 pub(super) async fn finish_and_check(
     cluster: &Cluster,
     index: &str,

@@ -1,4 +1,4 @@
-//! A cluster full of documents grows, loses a node for good and shrinks, under load.
+//! Measures a populated cluster under load as it grows, permanently loses a node, and shrinks.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -15,17 +15,19 @@ const SHARDS: u32 = 5;
 /// The nodes that stay to the end.
 const REMAINING_NODES: [usize; 3] = [0, 3, 4];
 
-/// Goes from 3 nodes to 5, to 4 by a death and to 3 by a removal, then reads every document from
-/// every copy.
+/// Grows from 3 nodes to 5, drops to 4 through a failure and to 3 through a removal, and then reads
+/// every document from every copy.
 pub async fn growth(program: &Path, documents: u64) -> Result<()> {
     let mut cluster = Cluster::start(program, 3, &["--rebuild-delay", "5s"]).await;
-    let (mut http, mut start) = (cluster.client(0), Instant::now());
+    let mut http = cluster.client(0);
+    let mut start = Instant::now();
     let mut report = |step: &str, cluster: &Cluster, nodes: &[usize]| {
         let peaks: Vec<String> =
             nodes.iter().map(|it| format!("n{it} {} MiB", cluster.peak_mib(*it))).collect();
         println!("{step}: {:.1?}; peak memory {}", start.elapsed(), peaks.join(", "));
         start = Instant::now();
     };
+
     http.request(&format!(r#"PUT /big {{"settings":{{"number_of_shards":{SHARDS}}}}}"#)).await;
     for ids in id_batches(documents) {
         let lines = ids.map(|id| format!("{{\"index\":{{\"_id\":{id}}}}}\n{}\n", source(id)));
@@ -48,19 +50,22 @@ pub async fn growth(program: &Path, documents: u64) -> Result<()> {
     cluster.kill(1);
     std::fs::remove_dir_all(cluster.data_dir(1))?;
     wait_until_balanced(&cluster, &[0, 2, 3, 4]).await;
-    ensure!(http.request("DELETE /_nodes/n1").await.status == 200, "the dead node is removed");
+    ensure!(http.request("DELETE /_nodes/n1").await.status == 200, "cannot remove the dead node");
     report("lost a node and rebuilt its copies", &cluster, &[0, 2, 3, 4]);
 
     ensure!(
         http.request("DELETE /_nodes/n2?timeout=80s").await.status < 300,
-        "the node is told to leave"
+        "cannot remove the running node"
     );
     wait_until_balanced(&cluster, &REMAINING_NODES).await;
-    ensure!(cluster.wait_for_exit(2).await, "the node leaves cleanly");
+    ensure!(cluster.wait_for_exit(2).await, "the removed node did not exit cleanly");
     report("shrank to 3 nodes", &cluster, &REMAINING_NODES);
 
     for (index, load) in loads {
-        println!("meanwhile, on {index}: {:?}", finish_and_check(&cluster, index, load).await?);
+        println!(
+            "concurrent writes to {index}: {:?}",
+            finish_and_check(&cluster, index, load).await?
+        );
     }
     for node in REMAINING_NODES {
         let mut http = cluster.client(node);
@@ -82,14 +87,15 @@ pub async fn growth(program: &Path, documents: u64) -> Result<()> {
     Ok(())
 }
 
-/// Ids start at 2, since the load counts in document 1.
+/// Returns the ids for each bulk request. They start at 2, because the counter load uses document
+/// 1.
 pub(super) fn id_batches(documents: u64) -> impl Iterator<Item = std::ops::Range<u64>> {
     (2..documents + 2)
         .step_by(BULK_SIZE as usize)
         .map(move |first| first..(first + BULK_SIZE).min(documents + 2))
 }
 
-/// About 300 bytes.
+/// Returns a document of about 300 bytes.
 pub(super) fn source(id: u64) -> Value {
     json!({ "id": id, "text": format!("{:016x} ", id.wrapping_mul(0x9E37_79B9_7F4A_7C15)).repeat(16) })
 }
@@ -114,7 +120,10 @@ async fn wait_until_balanced(cluster: &Cluster, nodes: &[usize]) {
         {
             return;
         }
-        assert!(start.elapsed() < 10 * TEST_TIMEOUT, "the copies settle: {copies:?}");
+        assert!(
+            start.elapsed() < 10 * TEST_TIMEOUT,
+            "the copies were not balanced in time: {copies:?}"
+        );
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
 }

@@ -1,4 +1,5 @@
-//! How soon hostile requests are refused, and what they cost the node and its other clients.
+//! Measures how soon hostile requests are rejected, and what they cost the node and its other
+//! clients.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,14 +19,14 @@ use crate::process::Cluster;
 const MIB: usize = 1 << 20;
 /// How many clients send each request at once, after one has sent it alone.
 const CONCURRENT_CLIENTS: usize = 32;
-/// Lets the node clear up after one crowd, so that the next request is really alone.
+/// Lets the node recover from one burst, so that the next single request is measured on its own.
 const COOLDOWN: Duration = Duration::from_secs(2);
 const UNREAD_RESPONSES: usize = 200;
 const SHARDS: usize = 64;
 
 struct Attack {
     name: &'static str,
-    /// Each client adds its number, which spreads them over the shards.
+    /// Each client appends its number, which spreads the requests over the shards.
     path: &'static str,
     encoding: &'static str,
     body: Bytes,
@@ -76,7 +77,8 @@ fn attacks() -> Vec<Attack> {
     ]
 }
 
-/// Sends each to one of three nodes, while clients of that node increment a counter.
+/// Sends each hostile request to one of three nodes, while other clients of that node increment a
+/// counter.
 pub async fn hostile(program: &Path) -> Result<()> {
     let cluster = Cluster::start(program, 3, &[]).await;
     let mut http = cluster.client(0);
@@ -85,6 +87,7 @@ pub async fn hostile(program: &Path) -> Result<()> {
     let attacks = attacks();
     let elections = cluster.sum_counter("raft", "elections_won").await;
     let load = CounterLoad::start(&cluster, "counter", &[0], 4);
+
     for attack in attacks {
         tokio::time::sleep(COOLDOWN).await;
         let single = send(&cluster, &attack, 0).await;
@@ -92,10 +95,10 @@ pub async fn hostile(program: &Path) -> Result<()> {
             join_all((0..CONCURRENT_CLIENTS).map(|client| send(&cluster, &attack, client))).await;
         let mut statuses = BTreeMap::<_, u32>::new();
         concurrent.iter().for_each(|(status, _)| *statuses.entry(status).or_default() += 1);
-        ensure!(single.0 >= 400, "{} is refused", attack.name);
+        ensure!(single.0 >= 400, "{} was not rejected", attack.name);
         let slowest = concurrent.iter().map(|(_, time)| time.as_millis()).max().unwrap_or(0);
         println!(
-            "{}: {} in {} ms; {CONCURRENT_CLIENTS} at once: {statuses:?} within {slowest} ms; peak {} MiB; others' slowest so far {:.0?}",
+            "{}: {} in {} ms; {CONCURRENT_CLIENTS} at once: {statuses:?} within {slowest} ms; peak {} MiB; slowest other write so far {:.0?}",
             attack.name,
             single.0,
             single.1.as_millis(),
@@ -103,6 +106,8 @@ pub async fn hostile(program: &Path) -> Result<()> {
             load.totals().slowest
         );
     }
+
+    // Request large responses and never read them, so that the node has to hold them in memory.
     let large = format!(r#"PUT /target/_doc/large {{"t":"{}"}}"#, "x".repeat(15 * MIB));
     cluster.client(0).request(&large).await;
     let update =
@@ -113,7 +118,7 @@ pub async fn hostile(program: &Path) -> Result<()> {
         let start = Instant::now();
         let rejected = send_without_reading(&cluster, request).await?;
         println!(
-            "{UNREAD_RESPONSES} {name} with answers of 15 MiB that are not read: {rejected} get 429, within {} ms; peak {} MiB; others' slowest so far {:.0?}",
+            "{UNREAD_RESPONSES} {name} with unread responses of 15 MiB: {rejected} get 429, within {} ms; peak {} MiB; slowest other write so far {:.0?}",
             start.elapsed().as_millis(),
             cluster.peak_mib(0),
             load.totals().slowest
@@ -127,10 +132,11 @@ pub async fn hostile(program: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The status, or 0 if there was none, and how long it took.
+/// Sends one request. Returns its status, or 0 if there was no response, and how long it took.
 async fn send(cluster: &Cluster, attack: &Attack, client: usize) -> (u16, Duration) {
-    let (mut http, path, start) =
-        (cluster.client(0), format!("{}{client}", attack.path), Instant::now());
+    let mut http = cluster.client(0);
+    let path = format!("{}{client}", attack.path);
+    let start = Instant::now();
     let headers = [("content-encoding", attack.encoding)];
     let response = http.send_bytes("POST", &path, &headers, attack.body.clone()).await;
     (response.map_or(0, |response| response.status), start.elapsed())

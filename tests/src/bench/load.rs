@@ -14,9 +14,9 @@ use crate::process::Cluster;
 pub struct Totals {
     /// Increments that were acknowledged.
     pub acknowledged: u64,
-    /// Requests that were sent and got an error, or no answer.
+    /// Requests that were sent and got an error or no response.
     pub failed: u64,
-    /// The longest that an acknowledged request took.
+    /// The duration of the slowest acknowledged request.
     pub slowest: Duration,
 }
 
@@ -28,7 +28,8 @@ pub struct CounterLoad {
 }
 
 impl CounterLoad {
-    /// Starts `clients_per_node` clients on each of `nodes`. One whose node is down waits for it.
+    /// Starts `clients_per_node` clients for each of `nodes`. A client whose node is down waits for
+    /// the node to return.
     pub fn start(cluster: &Cluster, index: &str, nodes: &[usize], clients_per_node: usize) -> Self {
         let mut load =
             Self { totals: Arc::default(), stop: Arc::default(), clients: JoinSet::new() };
@@ -47,19 +48,20 @@ impl CounterLoad {
 
     /// The totals so far.
     pub fn totals(&self) -> Totals {
-        *self.totals.lock().expect("no client panics")
+        *self.totals.lock().expect("the totals are not poisoned")
     }
 
     /// Waits until `more` further increments are acknowledged.
     pub async fn wait_for(&self, more: u64) {
-        let (start, target) = (Instant::now(), self.totals().acknowledged + more);
+        let start = Instant::now();
+        let target = self.totals().acknowledged + more;
         while self.totals().acknowledged < target {
-            assert!(start.elapsed() < crate::process::TEST_TIMEOUT, "writes go on");
+            assert!(start.elapsed() < crate::process::TEST_TIMEOUT, "writes have stalled");
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }
 
-    /// Lets the open requests finish.
+    /// Stops the clients, waits for their requests in flight, and returns the totals.
     pub async fn finish(mut self) -> Totals {
         self.stop.store(true, Ordering::Relaxed);
         std::mem::take(&mut self.clients).join_all().await;
@@ -80,7 +82,7 @@ async fn increment_loop(
             tokio::time::sleep(Duration::from_millis(20)).await;
             continue;
         }
-        let mut totals = totals.lock().expect("no client panics");
+        let mut totals = totals.lock().expect("the totals are not poisoned");
         match result {
             Ok(response) if response.status < 300 => {
                 totals.acknowledged += 1;

@@ -1,4 +1,8 @@
-//! Measurements on real processes. They print what they measure, and fail only if data is wrong.
+//! Benchmarks on real processes, which produce the figures in `docs/performance.md`.
+//!
+//! Each is a subcommand of `harness`. A benchmark prints its measurements. It fails if data is
+//! wrong or the cluster gets stuck, but has no performance threshold. `load.rs` and
+//! `bench_cluster.rs` have the loads that several benchmarks share.
 
 mod backup;
 mod bench_cluster;

@@ -1,4 +1,4 @@
-//! What becomes of throughput when there are far more connections than it takes to fill the cores.
+//! Measures throughput with far more connections than are needed to saturate the cores.
 
 use std::path::Path;
 
@@ -8,12 +8,13 @@ use super::bench_cluster::BenchCluster;
 use super::failover::FailoverCounts;
 
 const LOADS: [&str; 5] = ["index", "get", "hot-counter", "lock-cycle", "bulk-stored"];
-/// Long enough for a crowd's bulks, of which one takes about a second.
+/// Rounds must be long enough for the bulk load, in which one request takes about a second under
+/// overload.
 const FLAGS: &str = "--warm 2 --rounds 1 --seconds 8";
 const ROUNDS: usize = 3;
 
-/// Runs each load with its usual connections, and with three and ten times as many. The three take
-/// turns, so that a machine whose speed drifts favours none of them.
+/// Runs each load with its usual number of connections, and with three and ten times as many. The
+/// three settings alternate, so that drift in the machine's speed favours none of them.
 pub async fn overload(program: &Path) -> Result<()> {
     let target = BenchCluster::start(program).await;
     let before = FailoverCounts::read(&target.cluster).await;
@@ -27,12 +28,16 @@ pub async fn overload(program: &Path) -> Result<()> {
                 rates[round] = target.bench(load, &flags).await?.per_second;
             }
         }
+
         let medians = rates.map(|mut rates| {
             rates.sort_by(f64::total_cmp);
             rates[ROUNDS / 2]
         });
         let peak = medians.into_iter().fold(0.0, f64::max);
-        println!("{load}: {medians:.0?} a second; keeps {:.0}%", 100.0 * medians[2] / peak);
+        println!(
+            "{load}: {medians:.0?} per second; keeps {:.0}% of its best rate",
+            100.0 * medians[2] / peak
+        );
     }
     println!("{}; {}", before.format_since(&target.cluster).await, target.memory());
     Ok(())

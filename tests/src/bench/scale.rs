@@ -1,4 +1,4 @@
-//! Whether cost grows faster than the work: with documents, with time, and with shards.
+//! Measures how resource use grows with the number of documents, with time, and with shards.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -15,12 +15,16 @@ const IDLE_DURATION: Duration = Duration::from_secs(30);
 pub async fn scale(program: &Path, documents: u64) -> Result<()> {
     let mut target = BenchCluster::start(program).await;
     for documents in [documents / 10, documents] {
-        let (flags, start) = (format!("--keep --warm 10 --documents {documents}"), Instant::now());
+        let flags = format!("--keep --warm 10 --documents {documents}");
+        let start = Instant::now();
         target.bench("get", &flags).await?;
         target.bench("index", &flags).await?;
-        let (memory, disk, time) = (target.memory(), target.disk_mib(), start.elapsed());
+        let memory = target.memory();
+        let disk = target.disk_mib();
+        let time = start.elapsed();
         println!("{documents} documents after {time:.0?}: {memory}; {disk:?} MiB on disk");
     }
+
     let cluster = &mut target.cluster;
     NODES.into_iter().for_each(|node| cluster.kill(node));
     let start = Instant::now();
@@ -28,14 +32,18 @@ pub async fn scale(program: &Path, documents: u64) -> Result<()> {
     cluster.wait_until_green().await;
     let last = cluster.client(0).request(&format!("GET /pawl-bench/_doc/{documents}")).await;
     ensure!(last.json["found"] == true, "the last document is gone: {}", last.text);
-    println!("all killed: green, and answering gets, after {:.1?}", start.elapsed());
+    println!("all nodes killed: green and serving gets after {:.1?}", start.elapsed());
     let count = cluster.client(0).request("GET /pawl-bench/_count?timeout=80s").await;
-    ensure!(count.json["count"].as_u64() >= Some(documents), "search says {}", count.text);
-    println!("answering searches after {:.1?}; {}", start.elapsed(), target.memory());
+    ensure!(
+        count.json["count"].as_u64() >= Some(documents),
+        "the count is too low: {}",
+        count.text
+    );
+    println!("serving searches after {:.1?}; {}", start.elapsed(), target.memory());
     Ok(())
 }
 
-/// Overwrites the same documents, and shows disk and memory after each minute.
+/// Overwrites the same documents, and prints disk and memory use after each minute.
 pub async fn overwrites(program: &Path, documents: u64, minutes: u32) -> Result<()> {
     let target = BenchCluster::start(program).await;
     let flags = format!("--keep --warm 0 --rounds 1 --seconds 60 --documents {documents}");
@@ -46,12 +54,14 @@ pub async fn overwrites(program: &Path, documents: u64, minutes: u32) -> Result<
     Ok(())
 }
 
-/// Shows what a cluster costs while it is empty, and with shards that nobody uses any more.
+/// Prints the resource use of an empty cluster, and then of one with `shards` idle shards.
 pub async fn idle(program: &Path, shards: u32) -> Result<()> {
     let start = Instant::now();
     let target = BenchCluster::start(program).await;
     println!("green after {:.2?}; {}", start.elapsed(), target.memory());
-    let (cluster, mut http) = (&target.cluster, target.cluster.client(0));
+
+    let cluster = &target.cluster;
+    let mut http = target.cluster.client(0);
     let items: String = (0..100).map(|n| format!("{{\"index\":{{}}}}\n{{\"n\":{n}}}\n")).collect();
     for index in 0..shards.div_ceil(10) {
         http.request(&format!(r#"PUT /i{index} {{"settings":{{"number_of_shards":10}}}}"#)).await;
@@ -59,6 +69,7 @@ pub async fn idle(program: &Path, shards: u32) -> Result<()> {
         ensure!(response.json["errors"] == false, "{:.500}", response.text);
     }
     cluster.wait_until_green().await;
+
     sleep(COOLDOWN).await;
     let before = NODES.map(|node| cluster.cpu_time(node));
     sleep(IDLE_DURATION).await;

@@ -1,4 +1,4 @@
-//! What TLS and credentials cost.
+//! Measures the throughput cost of TLS and authentication.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::bench_cluster::{BenchCluster, NODES};
 use crate::process::Cluster;
 
-/// Runs the same loads on an open cluster and on a secure one.
+/// Runs the same loads on a cluster without TLS and authentication, and on one with both.
 pub async fn security(program: &Path) -> Result<()> {
     let insecure = BenchCluster::start(program).await;
     let secure = BenchCluster { cluster: Cluster::start_secure(program, NODES.len(), &[]).await };

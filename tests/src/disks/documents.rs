@@ -1,4 +1,4 @@
-//! Large documents that do not compress, numbered so that any can be checked later.
+//! Large, incompressible documents, whose content follows from their id so that it can be verified.
 
 use anyhow::{Result, bail, ensure};
 use rand::SeedableRng;
@@ -8,9 +8,10 @@ use serde_json::json;
 use crate::Rng;
 use crate::http::HttpClient;
 
-/// The text of one document.
+/// The length of one document's text.
 pub const DOCUMENT_BYTES: usize = 40_000;
-/// Each text is a slice of one this long, which is far beyond the reach of a block's compression.
+/// Each text is a slice of a random string of this length. Slices repeat only at a distance that is
+/// far too large for block compression to exploit.
 const POOL_BYTES: usize = 1 << 20;
 const MGET_SIZE: usize = 100;
 const DELETE_BULK_SIZE: usize = 500;
@@ -35,12 +36,13 @@ impl Documents {
         Ok(Self { http, index: index.into(), pool, next_id: 0, ids: Vec::new() })
     }
 
-    /// How many the index holds.
+    /// The number of documents in the index.
     pub fn count(&self) -> usize {
         self.ids.len()
     }
 
-    /// Sends `count` new documents in one bulk, and returns how many were taken. The rest got 429.
+    /// Sends `count` new documents in one bulk request, and returns how many were accepted. The
+    /// rest got 429.
     pub async fn add(&mut self, count: usize) -> Result<usize> {
         let ids = self.next_id..self.next_id + count;
         self.next_id = ids.end;
@@ -83,13 +85,14 @@ impl Documents {
         &self.pool[id * DOCUMENT_BYTES % (POOL_BYTES - DOCUMENT_BYTES)..][..DOCUMENT_BYTES]
     }
 
-    /// The status of each item, or none if the whole request got 429.
+    /// Sends a bulk request, and returns the status of each item. The list is empty if the request
+    /// as a whole got 429.
     async fn bulk(&mut self, lines: String, allowed: &[u64]) -> Result<Vec<u64>> {
         let path = format!("/{}/_bulk", self.index);
         let response = match self.http.send_bytes("POST", &path, &[], lines.into()).await {
             Ok(response) if matches!(response.status, 200 | 429) => response,
             Ok(response) => bail!("a bulk got {:.300}", response.text),
-            Err(error) => bail!("a bulk got no answer: {error:?}"),
+            Err(error) => bail!("a bulk got no response: {error:?}"),
         };
         let mut statuses = Vec::new();
         for item in response.json["items"].as_array().into_iter().flatten() {

@@ -1,7 +1,8 @@
-//! Nodes on small disks, which are filled and then half emptied.
+//! Fills the small disks of real nodes, deletes half of the documents, and checks that writes
+//! resume.
 //!
-//! Each disk is a tmpfs in its node's own mount namespace, and ends with the node. Without root this
-//! needs a kernel that allows user namespaces.
+//! Each disk is a tmpfs in its node's own mount namespace, and disappears with the node. Without
+//! root, this needs a kernel that allows user namespaces.
 
 use std::path::Path;
 use std::process::Command;
@@ -15,21 +16,23 @@ use super::{DOCUMENT_BYTES, Documents};
 use crate::process::Cluster;
 
 const BULK_DOCUMENTS: usize = 50;
-/// A merge that is under way may cause a shorter run of 429s.
+/// The disks count as full once no write has been accepted for this long. A merge in progress can
+/// cause a shorter run of 429s.
 const FULL_AFTER: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// What a cluster did with its small disks.
+/// The result of [`fill_and_free`].
 #[derive(Debug)]
 pub struct FullDiskReport {
-    /// The documents that it took before it was full.
+    /// The number of documents that the cluster accepted before it was full.
     pub documents: usize,
-    /// From the last delete to the first write that was taken.
+    /// The time from the last delete to the first accepted write.
     pub resumed_after: Duration,
 }
 
-/// Fills disks of `mib` until writes get 429, and deletes every second document. It fails if a node
-/// exits, if writes do not resume within `timeout`, or if a document that was kept cannot be read.
+/// Fills disks of `mib` MiB until writes get 429, and then deletes every second document. Fails if
+/// a node exits, if writes do not resume within `timeout`, or if a remaining document cannot be
+/// read.
 pub async fn fill_and_free(
     program: impl AsRef<Path>,
     nodes: usize,
@@ -43,6 +46,7 @@ pub async fn fill_and_free(
         "cannot mount a tmpfs, which needs root or user namespaces: {}",
         String::from_utf8_lossy(&mounted.stderr)
     );
+
     let launcher = Box::new(move |data: &Path| on_tmpfs(data, mib));
     let mut cluster = Cluster::start_with_launcher(launcher, program, nodes).await;
     let report = exercise(&cluster, nodes, mib, timeout).await;
@@ -50,6 +54,7 @@ pub async fn fill_and_free(
         // A node closes its connections a moment before it exits.
         sleep(Duration::from_secs(1)).await;
     }
+
     if let Some(node) = cluster.exited_node().or((0..nodes).find(|it| cluster.start_count(*it) > 1))
     {
         bail!("n{node} exited ({report:?}). Its log:\n{}", cluster.log(node));
@@ -57,7 +62,8 @@ pub async fn fill_and_free(
     report.with_context(|| format!("the log of n0:\n{}", cluster.log(0)))
 }
 
-/// A [launcher](crate::process::Launcher)'s command, which mounts a disk of `mib` on `directory`.
+/// Returns a command for a [launcher](crate::process::Launcher), which mounts a tmpfs of `mib` MiB
+/// on `directory`.
 pub fn on_tmpfs(directory: &Path, mib: u64) -> Command {
     let script =
         format!(r#"mkdir -p "$0" && mount -t tmpfs -o size={mib}m tmpfs "$0" && exec "$@""#);
@@ -80,15 +86,19 @@ async fn exercise(
             0 => sleep(RETRY_PAUSE).await,
             _ => last_accepted = Instant::now(),
         }
-        ensure!(index.count() * DOCUMENT_BYTES <= (mib as usize) << 20, "the disks have no limit");
+        ensure!(
+            index.count() * DOCUMENT_BYTES <= (mib as usize) << 20,
+            "the disks accepted more than their size"
+        );
     }
     let documents = index.count();
-    ensure!(documents >= BULK_DOCUMENTS, "the disks took only {documents} documents");
+    ensure!(documents >= BULK_DOCUMENTS, "the disks accepted only {documents} documents");
 
     index.delete_every(2).await.context("while the disks were full")?;
     let deleted_at = Instant::now();
     let mut resumed_after = None;
-    // One write could fit into space that was never used. These need that of deleted documents.
+    // A single write could fit into space that was never used. Write enough to need the space of
+    // the deleted documents.
     let target = index.count() + documents / 8;
     while index.count() < target {
         ensure!(
@@ -105,5 +115,5 @@ async fn exercise(
     for node in 0..nodes {
         index.check(cluster.client(node)).await.with_context(|| format!("on n{node}"))?;
     }
-    Ok(FullDiskReport { documents, resumed_after: resumed_after.expect("a write was taken") })
+    Ok(FullDiskReport { documents, resumed_after: resumed_after.expect("a write was accepted") })
 }

@@ -1,4 +1,5 @@
-//! Three nodes whose syncs can be blocked, by a preloaded library that `cc` compiles.
+//! A three-node cluster whose syncs can be blocked, by a preloaded library that is compiled with
+//! `cc`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,10 +13,10 @@ use crate::http::NodeClients;
 use crate::process::Cluster;
 
 const NODES: usize = 3;
-/// Primaries are spread evenly, so one of these has its primary on each node.
+/// Primaries are spread evenly, so each node has the primary of one of these indices.
 const INDICES: [&str; NODES] = ["a", "b", "c"];
 
-/// Starts the nodes, with an index for each to be the primary of.
+/// Starts the nodes, and creates one index for each node to be the primary of.
 pub async fn start(program: impl AsRef<Path>) -> Result<Cluster> {
     let directory = TempDir::with_prefix("pawl-")?;
     fs::write(directory.path().join("block_syncs.c"), include_str!("block_syncs.c"))?;
@@ -24,6 +25,7 @@ pub async fn start(program: impl AsRef<Path>) -> Result<Cluster> {
         .current_dir(&directory)
         .status();
     ensure!(compiled.context("cannot run cc")?.success(), "cc cannot compile block_syncs.c");
+
     let launcher = move |data: &Path| {
         let mut command = Command::new("env");
         command.env("LD_PRELOAD", directory.path().join("block_syncs.so"));
@@ -31,6 +33,7 @@ pub async fn start(program: impl AsRef<Path>) -> Result<Cluster> {
         command
     };
     let cluster = Cluster::start_with_launcher(Box::new(launcher), program, NODES).await;
+
     for index in INDICES {
         let created = cluster.client(0).request(&format!("PUT /{index}/_doc/first {{}}")).await;
         ensure!(created.status == 201, "cannot create an index: {}", created.text);
@@ -39,7 +42,8 @@ pub async fn start(program: impl AsRef<Path>) -> Result<Cluster> {
     Ok(cluster)
 }
 
-/// An index, and the node with its primary, which is the Raft leader if `is_leader` and otherwise not.
+/// Returns an index and the node that has its primary. That node is the Raft leader if and only if
+/// `is_leader`.
 pub async fn find_primary(cluster: &Cluster, is_leader: bool) -> Result<(&'static str, usize)> {
     let leader = cluster.leader().await;
     for index in INDICES {
@@ -51,7 +55,7 @@ pub async fn find_primary(cluster: &Cluster, is_leader: bool) -> Result<(&'stati
     bail!("the primaries are not spread over the nodes")
 }
 
-/// Makes a node's syncs wait, and returns clients for the other nodes.
+/// Blocks a node's syncs, and returns clients for the other nodes.
 pub fn block_syncs(cluster: &Cluster, node: usize) -> Result<NodeClients> {
     fs::write(flag_file(&cluster.data_dir(node)), "")?;
     Ok(NodeClients((0..NODES).filter(|it| *it != node).map(|it| cluster.client(it)).collect()))
@@ -62,7 +66,8 @@ pub fn unblock_syncs(cluster: &Cluster, node: usize) -> Result<()> {
     Ok(fs::remove_file(flag_file(&cluster.data_dir(node)))?)
 }
 
-/// Writes a document right after a node was blocked, and returns how long that took.
+/// Writes a document, and returns how long that took. Call this right after blocking a node's
+/// syncs.
 pub async fn time_write(
     nodes: &mut NodeClients,
     index: &str,
@@ -74,7 +79,8 @@ pub async fn time_write(
         tokio::time::timeout(timeout, nodes.retry_until(&request, |it| it.status < 300)).await;
     written.with_context(|| format!("writes did not resume within {timeout:?}"))?;
     let stall = start.elapsed();
-    // No node can tell a hung disk from a busy one so soon.
+    // No node can tell a hung disk from a busy one this quickly, so a faster write means that the
+    // fault was not injected.
     ensure!(stall > Duration::from_millis(500), "the write took {stall:?}, so no sync was blocked");
     Ok(stall)
 }

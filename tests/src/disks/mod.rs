@@ -1,4 +1,5 @@
-//! Faulty disks for real processes, and documents to fill them with. None of it needs root.
+//! Faulty disks for real processes, and documents to fill them with. Neither fault needs root,
+//! provided that the kernel allows user namespaces.
 
 mod documents;
 pub mod full;

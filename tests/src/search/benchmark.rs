@@ -1,4 +1,4 @@
-//! How long searches take, here and in OpenSearch.
+//! Measures search latency and throughput, in Pawl and in OpenSearch.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use crate::Rng;
 use crate::http::HttpClient;
 use crate::process::Cluster;
 
-/// Each makes searches of one kind, of which few are alike.
+/// The name of a load, and a generator of random searches of that kind.
 type SearchLoad = (&'static str, fn(&mut Rng) -> Value);
 
 const LOADS: [SearchLoad; 4] = [
@@ -33,7 +33,8 @@ const ROUND_DURATION: Duration = Duration::from_secs(4);
 const ROUNDS: usize = 3;
 const CONCURRENT_CLIENTS: usize = 6;
 
-/// Runs each load from one client and from several. OpenSearch is first warmed on the same loads.
+/// Runs each load from one client and from several. OpenSearch is first warmed up on the same
+/// loads.
 pub async fn benchmark(
     program: &Path,
     opensearch: &[String],
@@ -48,16 +49,20 @@ pub async fn benchmark(
         }
         measure("OpenSearch", &client).await?;
     }
+
     let cluster = Cluster::start(program, 3, &[]).await;
     load_corpus(&mut cluster.client(0), documents, |_| 1).await?;
-    // The replicas index in the background, and OpenSearch has long since finished its own work.
-    let (start, mut merges) = (Instant::now(), None);
+    // Pawl's replicas index in the background. Wait until they have finished indexing and merging,
+    // because OpenSearch was measured long after it had finished that work.
+    let start = Instant::now();
+    let mut merges = None;
     while cluster.sum_counter("search", "documents_indexed").await < 3 * documents
         || merges.replace(cluster.sum_counter("search", "merges").await) != merges
     {
         tokio::time::sleep(Duration::from_secs(5)).await;
     }
-    println!("the replicas have caught up after {:.0?} more", start.elapsed());
+    println!("the replicas caught up after another {:.0?}", start.elapsed());
+
     measure("Pawl", &|number| cluster.client(number % 3)).await?;
     println!("peak memory {:?} MiB", [0, 1, 2].map(|node| cluster.peak_mib(node)));
     Ok(())
@@ -73,6 +78,7 @@ async fn measure(name: &str, client: &dyn Fn(usize) -> HttpClient) -> Result<()>
                     / ROUND_DURATION.as_secs(),
             );
         }
+
         latencies.sort();
         rates.sort_unstable();
         let (median, p99, rate) = (
@@ -81,7 +87,7 @@ async fn measure(name: &str, client: &dyn Fn(usize) -> HttpClient) -> Result<()>
             rates[ROUNDS / 2],
         );
         println!(
-            "{}, {name}: alone median {median:.2?}, p99 {p99:.2?}; {CONCURRENT_CLIENTS} clients {rate} a second",
+            "{}, {name}: one client: median {median:.2?}, p99 {p99:.2?}; {CONCURRENT_CLIENTS} clients: {rate} per second",
             load.0
         );
     }
@@ -97,8 +103,9 @@ async fn run_round(
 ) -> Result<Vec<Duration>> {
     let end = Instant::now() + duration;
     let run = |number: usize| async move {
-        let (mut http, mut rng, mut times) =
-            (client(number), Rng::seed_from_u64(number as u64), Vec::new());
+        let mut http = client(number);
+        let mut rng = Rng::seed_from_u64(number as u64);
+        let mut times = Vec::new();
         while Instant::now() < end {
             let request =
                 format!("POST /{INDEX}/_search?request_cache=false {}", generate(&mut rng));

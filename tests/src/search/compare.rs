@@ -1,4 +1,4 @@
-//! Holds Pawl's answers against OpenSearch's.
+//! Compares Pawl's responses to generated searches with OpenSearch's.
 
 use std::path::Path;
 
@@ -10,10 +10,11 @@ use super::{INDEX, JSON_HEADERS, connect, load_corpus, queries};
 use crate::Rng;
 use crate::process::Cluster;
 
-/// Scores are floats, and sums are made in another order. Whole numbers must be equal.
+/// The relative tolerance for floats, because scores are rounded and sums are computed in a
+/// different order. Integers must be equal.
 const TOLERANCE: f64 = 1e-6;
 
-/// Fails unless every search has the same hits, order, scores, counts and buckets in both.
+/// Fails unless every search has the same hits, order, scores, counts and buckets in both systems.
 pub async fn compare(
     program: &Path,
     opensearch: &str,
@@ -25,7 +26,10 @@ pub async fn compare(
     let mut theirs = connect(opensearch);
     load_corpus(&mut theirs, documents, |_| 1).await?;
     load_corpus(&mut cluster.client(0), documents, |_| 1).await?;
-    let (mut rng, mut different, mut with_hits) = (Rng::seed_from_u64(seed), 0, 0);
+
+    let mut rng = Rng::seed_from_u64(seed);
+    let mut different = 0;
+    let mut with_hits = 0;
     for number in 0..searches {
         let request = format!(
             "POST /{INDEX}/_search?filter_path=hits,aggregations {}",
@@ -46,12 +50,13 @@ pub async fn compare(
             different += 1;
         }
     }
+
     println!("{} of {searches} searches agree; {with_hits} have hits", searches - different);
-    ensure!(different == 0, "{different} differ");
+    ensure!(different == 0, "{different} searches differ");
     Ok(())
 }
 
-/// The path to the first difference, and the values there.
+/// Describes the first difference between two values: its path, and the two values there.
 fn difference(ours: &Value, theirs: &Value) -> Option<String> {
     let at =
         |step: String, ours, theirs| difference(ours, theirs).map(|rest| format!("/{step}{rest}"));

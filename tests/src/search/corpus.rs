@@ -16,7 +16,7 @@ const SYLLABLES: [&str; 20] = [
 /// 2024-01-01, and the year after it.
 const YEAR_MS: std::ops::Range<i64> = 1_704_067_200_000..1_735_689_600_000;
 
-/// The declared fields.
+/// The mapping, with every field except those that are left to inference.
 pub fn mapping() -> Value {
     let field_type = |name: &str| json!({ "type": name });
     json!({ "properties": {
@@ -41,7 +41,8 @@ pub fn mapping() -> Value {
     }})
 }
 
-/// A number below `count`. The nth is about n times rarer than the first, as words are.
+/// Returns a number below `count`. The nth is about n times rarer than the first, like the words of
+/// a natural language (Zipf's law).
 pub fn skewed(rng: &mut Rng, count: u32) -> u32 {
     (f64::from(count + 1).powf(rng.random()) as u32 - 1).min(count - 1)
 }
@@ -55,12 +56,12 @@ pub fn word(rng: &mut Rng, count: u32) -> String {
     digits.map(|rest| SYLLABLES[rest % SYLLABLES.len()]).collect()
 }
 
-/// Some of the `vocabulary` most common words.
+/// Returns `count` words, drawn from the `vocabulary` most common ones.
 pub fn words(rng: &mut Rng, count: usize, vocabulary: u32) -> String {
     (0..count).map(|_| word(rng, vocabulary)).collect::<Vec<_>>().join(" ")
 }
 
-/// One of 500.
+/// One of 500 sellers.
 pub fn seller(rng: &mut Rng) -> String {
     format!("shop-{}", skewed(rng, 500))
 }
@@ -70,7 +71,7 @@ pub fn time(rng: &mut Rng) -> jiff::Timestamp {
     jiff::Timestamp::from_millisecond(rng.random_range(YEAR_MS)).expect("the year is in range")
 }
 
-/// The same for a number in every run.
+/// Generates the document with this number, which is the same in every run.
 pub fn document(number: u64) -> Value {
     let rng = &mut Rng::seed_from_u64(number);
     let [title, body, more, tags, sizes] =
@@ -97,7 +98,7 @@ pub fn document(number: u64) -> Value {
         "note": words(rng, 2, 50),
         "rank": rng.random_range(0..1000),
     });
-    let fields = document.as_object_mut().expect("it is an object");
+    let fields = document.as_object_mut().expect("the document is an object");
     fields.retain(|name, _| {
         !["quantity", "weight", "due", "seller", "buyer", "note"].contains(&&**name)
             || rng.random_bool(0.9)

@@ -1,4 +1,4 @@
-//! `pawl import` from OpenSearch, killed halfway and run again.
+//! Tests `pawl import` from OpenSearch, by killing it halfway and running it again.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,15 +12,19 @@ use crate::process::{Cluster, peak_mib};
 
 const PAGE_SIZE: u64 = 2000;
 
-/// Fails unless every document then has the same source and version in both.
+/// Fails unless every document ends up with the same source and version in both systems.
 pub async fn import(program: &Path, opensearch: &str, documents: u64) -> Result<()> {
-    let (mut theirs, cluster) = (connect(opensearch), Cluster::start(program, 3, &[]).await);
+    let mut theirs = connect(opensearch);
+    let cluster = Cluster::start(program, 3, &[]).await;
     load_corpus(&mut theirs, documents, |number| 1 + number % 7).await?;
+
     let mut command = Command::new(program);
     command
         .args(["import", &format!("{opensearch}/{INDEX}"), "--url", cluster.address(0)])
         .kill_on_drop(true);
-    let (mut ours, start, mut max_mib) = (cluster.client(1), Instant::now(), 0);
+    let mut ours = cluster.client(1);
+    let start = Instant::now();
+    let mut max_mib = 0;
     for is_killed in [true, false] {
         let mut child = command.spawn()?;
         let status = loop {
@@ -35,14 +39,14 @@ pub async fn import(program: &Path, opensearch: &str, documents: u64) -> Result<
         };
         ensure!(status.success() != is_killed, "the import ended with {status}");
     }
-    let (writes, nodes_mib) = (
-        cluster.sum_counter("documents", "writes").await,
-        [0, 1, 2].map(|it| cluster.peak_mib(it)),
-    );
+
+    let writes = cluster.sum_counter("documents", "writes").await;
+    let nodes_mib = [0, 1, 2].map(|it| cluster.peak_mib(it));
     println!(
         "imported in {:.1?}, with {writes} writes; peak memory {max_mib} MiB, nodes {nodes_mib:?} MiB",
         start.elapsed()
     );
+
     for first in (0..documents).step_by(PAGE_SIZE as usize) {
         let ids: Vec<u64> = (first..documents.min(first + PAGE_SIZE)).collect();
         let request = format!(

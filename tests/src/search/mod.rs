@@ -1,4 +1,8 @@
-//! Search beside a running OpenSearch: the same [`corpus`] in both, and the same [`queries`].
+//! Compares Pawl's search with that of a running OpenSearch.
+//!
+//! Both get the same generated [`corpus`]. [`compare()`] checks that generated queries return the
+//! same results, [`benchmark()`] measures their speed, and [`import()`] checks a migration from
+//! OpenSearch to Pawl.
 
 mod benchmark;
 mod compare;
@@ -18,7 +22,7 @@ pub use import::import;
 use crate::http::HttpClient;
 use crate::process;
 
-/// Whatever has this name in the OpenSearch that is given is deleted.
+/// An existing index with this name is deleted from the given OpenSearch.
 const INDEX: &str = "pawl-corpus";
 const BULK_SIZE: u64 = 2000;
 const JSON_HEADERS: &[(&str, &str)] = &[("content-type", "application/json")];
@@ -35,8 +39,9 @@ async fn request_ok(http: &mut HttpClient, request: &str) -> Result<serde_json::
     Ok(response.json)
 }
 
-/// Makes the index anew, in 3 shards. With as many routing shards, OpenSearch puts each document in
-/// the shard that Pawl does, so their scores go by the same statistics.
+/// Recreates the index with 3 shards, and loads the corpus. With 3 routing shards too, OpenSearch
+/// puts each document in the same shard as Pawl does, so both compute scores from the same
+/// statistics.
 async fn load_corpus(
     http: &mut HttpClient,
     documents: u64,
@@ -50,6 +55,7 @@ async fn load_corpus(
         &format!("PUT /{INDEX} {}", json!({ "settings": settings, "mappings": corpus::mapping() })),
     )
     .await?;
+
     for first in (0..documents).step_by(BULK_SIZE as usize) {
         let line = |number: u64| {
             let action =
@@ -59,8 +65,9 @@ async fn load_corpus(
         let lines: String = (first..documents.min(first + BULK_SIZE)).map(line).collect();
         let response =
             request_ok(http, &format!("POST /{INDEX}/_bulk?filter_path=errors {lines}")).await?;
-        ensure!(response["errors"] == false, "a bulk has failed");
+        ensure!(response["errors"] == false, "a bulk request failed");
     }
+
     request_ok(http, &format!("POST /{INDEX}/_refresh?")).await?;
     println!("{documents} documents are searchable after {:.1?}", start.elapsed());
     Ok(())

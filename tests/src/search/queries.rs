@@ -8,14 +8,15 @@ use super::INDEX;
 use super::corpus::{self, STATUSES, time, word, words};
 use crate::Rng;
 
-/// How many forms [`query`] has.
+/// The number of kinds of query that [`query`] generates.
 const QUERY_KINDS: usize = 24;
 
 fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices.choose(rng).expect("there is a choice").clone()
 }
 
-/// The `number`th search. The forms of its query take turns. It sorts by a unique field last.
+/// Generates the `number`th search, cycling through the kinds of query. The last sort key is a
+/// unique field, so that the order of the hits is fully determined.
 pub(super) fn search(rng: &mut Rng, number: usize) -> Value {
     let mut sort: Vec<Value> = (0..rng.random_range(0..3)).map(|_| sort_key(rng)).collect();
     sort.push(json!({ "number": pick(rng, &["asc", "desc"]) }));
@@ -83,7 +84,7 @@ fn field_and_value(rng: &mut Rng) -> (&'static str, Value) {
         _ => fields
             .sample(rng, fields.len())
             .find_map(|it| Some((*it, document.get(*it)?.clone())))
-            .expect("some are always there"),
+            .expect("some fields are in every document"),
     }
 }
 
@@ -150,6 +151,8 @@ fn simple_text(rng: &mut Rng) -> String {
 fn query(rng: &mut Rng, kind: usize, depth: usize) -> Value {
     let clauses = |rng: &mut Rng, max_clauses| {
         let one = |rng: &mut Rng| {
+            // The last four kinds are compound queries. Omit them below the top level, to limit the
+            // depth.
             let kind = rng.random_range(0..if depth == 0 { QUERY_KINDS } else { QUERY_KINDS - 4 });
             query(rng, kind, depth + 1)
         };
@@ -239,7 +242,7 @@ fn metric(rng: &mut Rng) -> Value {
     }
 }
 
-/// Its `shard_size` makes every count exact.
+/// Generates a terms aggregation. Its large `shard_size` makes every count exact.
 fn terms(rng: &mut Rng, is_outermost: bool) -> Value {
     let fields = [
         "status",

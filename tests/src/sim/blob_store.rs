@@ -1,4 +1,5 @@
-//! A node's search files, which are never synced, and can be damaged or run out of space.
+//! The simulated store of a node's search files, which are never synced, and can be damaged or run
+//! out of space.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,23 +15,23 @@ use crate::Rng;
 
 const BLOCK_BYTES: usize = 4 << 10;
 
-/// What can happen to a file.
+/// A kind of damage to a search file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BlobDamage {
-    /// One bit changes.
+    /// One bit is flipped.
     BitFlip,
     /// One block reads as zeros.
     ZeroBlock,
-    /// It loses its end.
+    /// The file is truncated.
     Truncate,
-    /// It is gone.
+    /// The file is removed.
     Remove,
-    /// Every read of it fails.
+    /// Every read of the file fails.
     Unreadable,
 }
 
 impl BlobDamage {
-    /// Every kind.
+    /// Every kind of damage.
     pub const ALL: [Self; 5] =
         [Self::BitFlip, Self::ZeroBlock, Self::Truncate, Self::Remove, Self::Unreadable];
 }
@@ -46,11 +47,11 @@ struct BlobStoreState {
     files: BTreeMap<String, Blob>,
     rng: Rng,
     capacity_bytes: u64,
-    /// Writes fail whatever is free, as they do under a quota.
+    /// Whether writes fail regardless of the free space, as they do under a quota.
     rejects_writes: bool,
 }
 
-/// It outlives the node's crashes.
+/// One node's search files, which outlive the node's crashes. Clones refer to the same files.
 #[derive(Clone, Debug)]
 pub struct SimBlobStore(Arc<Mutex<BlobStoreState>>);
 
@@ -64,7 +65,8 @@ impl SimBlobStore {
         })))
     }
 
-    /// Truncates some files.
+    /// Truncates about a third of the files. Search files are never synced, so a power cut can
+    /// affect any of them.
     pub(super) fn lose_power(&self) {
         let BlobStoreState { files, rng, .. } = &mut *self.state();
         for Blob { bytes, .. } in files.values_mut() {
@@ -74,7 +76,7 @@ impl SimBlobStore {
         }
     }
 
-    /// Damages some files in any way, and returns whether there were any.
+    /// Damages up to three random files in random ways. Returns `false` if there are no files.
     pub(super) fn damage_some(&self) -> bool {
         let chosen: Vec<(String, BlobDamage)> = {
             let BlobStoreState { files, rng, .. } = &mut *self.state();
@@ -88,7 +90,7 @@ impl SimBlobStore {
         !chosen.is_empty()
     }
 
-    /// Damages a file at a random place.
+    /// Damages a file at a random offset.
     pub fn damage(&self, name: &str, damage: BlobDamage) {
         let BlobStoreState { files, rng, .. } = &mut *self.state();
         let file = files.get_mut(name).expect("the file exists");
@@ -109,24 +111,25 @@ impl SimBlobStore {
         }
     }
 
-    /// Half of all full disks report no free space. The others only fail their writes.
+    /// Makes the disk full, or frees it. A full disk always fails writes, but only half of the time
+    /// does it also report that no space is free.
     pub(super) fn set_full(&self, is_full: bool) {
         let state = &mut *self.state();
         state.rejects_writes = is_full;
         state.capacity_bytes = if is_full && state.rng.random() { 0 } else { u64::MAX };
     }
 
-    /// Sets the space that its files may take.
+    /// Sets the total size that the files may have.
     pub fn set_capacity(&self, bytes: u64) {
         self.state().capacity_bytes = bytes;
     }
 
-    /// Makes writes fail with no space left, however much it reports.
+    /// Makes writes fail as out of space, however much free space the store reports.
     pub fn reject_writes(&self, rejects: bool) {
         self.state().rejects_writes = rejects;
     }
 
-    /// The size of its files.
+    /// The total size of the files.
     pub fn used_bytes(&self) -> u64 {
         self.state().files.values().map(|file| file.bytes.len() as u64).sum()
     }
@@ -141,7 +144,7 @@ impl SimBlobStore {
     }
 
     fn state(&self) -> MutexGuard<'_, BlobStoreState> {
-        self.0.lock().expect("nothing panics on the disk")
+        self.0.lock().expect("the blob store's mutex is not poisoned")
     }
 }
 
@@ -168,7 +171,7 @@ impl BlobStore for SimBlobStore {
         }
         let file = Blob { bytes: bytes.to_contiguous().to_vec(), is_readable: true };
         let is_new = self.state().files.insert(name.into(), file).is_none();
-        assert!(is_new, "a search file is never written over");
+        assert!(is_new, "a search file is never overwritten");
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! The simulated machines, and the ways to start and stop them.
+//! The simulated machines, the state that they share with the nemesis, and how they start and stop.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -27,7 +27,8 @@ thread_local! {
     static NOW: Cell<Option<Duration>> = const { Cell::new(None) };
 }
 
-/// The time in this thread's simulation. Unlike turmoil's, it can be read from inside a log line.
+/// Returns the time in this thread's simulation. Unlike turmoil's clock, this can be read while a
+/// log line is being formatted.
 pub fn now() -> Option<Duration> {
     NOW.get()
 }
@@ -37,18 +38,18 @@ pub(super) enum NodeStatus {
     Running,
     /// The process is gone, so its ports refuse connections.
     Exited,
-    /// The machine is gone, so nothing answers.
+    /// The machine is off, so its peers' connection attempts hang.
     PoweredOff,
-    /// It was told that it is no member any more.
+    /// The node was removed from the cluster, and is never restarted.
     Removed,
 }
 
-/// How a node is stopped at once.
+/// How a node is stopped abruptly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KillType {
-    /// `kill -9`.
+    /// `kill -9`. Unsynced writes survive, as they do in the page cache.
     Kill,
-    /// The power fails, and takes unsynced writes with it.
+    /// A power cut. Unsynced writes may be lost or torn.
     PowerCut,
 }
 
@@ -60,22 +61,24 @@ pub(super) struct SimNode {
     pub clock_offset_ms: Arc<AtomicI64>,
     pub client: Option<Client>,
     pub table: Option<Arc<Table>>,
-    /// Sockets up to this one were opened to the member that the node was before it lost its disk.
+    /// Sockets with serial numbers up to this one were opened before the node lost its disk, and so
+    /// belong to the member that it was then.
     pub wiped_at_socket: u64,
-    /// Stands for SIGTERM.
+    /// The equivalent of SIGTERM.
     pub stop: Arc<Notify>,
     /// Its sockets, by serial number, while it is being torn down.
     pub orphaned_sockets: BTreeMap<u64, turmoil::net::TcpStream>,
 }
 
 impl SimNode {
-    /// The summary and rows of each store that has rows, without the store's id. There is no answer
-    /// while the node is down, or cannot read them all.
+    /// Returns the summary and the rows of each non-empty store, with the store's id stripped from
+    /// the keys. Returns `None` if the node is down or cannot read all the rows.
     pub fn stores(&self) -> Option<Vec<Vec<(Bytes, Bytes)>>> {
         let mut stores: BTreeMap<Bytes, Vec<(Bytes, Bytes)>> = BTreeMap::new();
         for row in self.table.as_ref()?.range(Bytes::new()..Bytes::from_static(&[0xFF])) {
             let (key, value) = match row {
-                // A summary that was written again is read in spite of the hole around it.
+                // Ignore an unreadable range among the summaries, whose keys start with 0. A
+                // summary that has been rewritten is readable despite the range around it.
                 Err(StorageError::Damaged(unreadable))
                     if unreadable.keys().end.first() == Some(&0) =>
                 {
@@ -89,21 +92,23 @@ impl SimNode {
     }
 }
 
-/// What the hosts and the nemesis share.
+/// The state that the simulated hosts and the nemesis share.
 pub(super) struct WorldState {
     pub nodes: Vec<SimNode>,
     pub rng: Rng,
-    /// How many have been opened.
+    /// The serial number of the latest socket.
     pub sockets_opened: u64,
-    /// The chance that a frame is lost.
+    /// The probability that a frame is lost.
     pub loss_rate: f64,
-    /// The chance that a frame is kept, to arrive again later.
+    /// The probability that a frame is saved, to be delivered again later.
     pub duplication_rate: f64,
+    /// The saved frames, by sender and receiver.
     pub saved_frames: BTreeMap<(usize, usize), Vec<Vec<u8>>>,
-    /// Until damage is done on purpose, a node that reports some has a bug.
+    /// Whether the nemesis has destroyed a journal. Otherwise, a node that halts with a damaged
+    /// journal has a bug.
     pub is_damage_expected: bool,
     faults: BTreeMap<&'static str, u64>,
-    /// Those of every run of every node.
+    /// The counters of every incarnation of every node.
     counters: Vec<Arc<Counters>>,
 }
 
@@ -112,7 +117,7 @@ impl WorldState {
         *self.faults.entry(fault).or_default() += 1;
     }
 
-    /// Notes a node's new run, and returns its stop signal.
+    /// Registers a node's new incarnation, and returns its stop signal.
     pub fn register_incarnation(
         &mut self,
         number: usize,
@@ -125,14 +130,14 @@ impl WorldState {
         node.stop.clone()
     }
 
-    /// Empties a node's disk.
+    /// Erases a node's journal and table, so that it restarts as a new member.
     pub fn wipe(&mut self, number: usize) {
         self.nodes[number].disk.wipe();
         self.drop_saved_frames(number);
     }
 
-    /// For a node that will be another member. A frame of the old one must not arrive again on a
-    /// connection of the new, which TCP could never do.
+    /// Drops the saved frames of a node that will restart as a new member. A frame of the old
+    /// member must not arrive on a connection of the new one, because that cannot happen with TCP.
     pub fn drop_saved_frames(&mut self, number: usize) {
         self.nodes[number].wiped_at_socket = self.sockets_opened;
         self.saved_frames.retain(|(from, to), _| *from != number && *to != number);
@@ -160,7 +165,7 @@ pub(super) fn http_address(number: usize) -> String {
 pub struct SimCluster {
     pub(super) sim: turmoil::Sim<'static>,
     pub(super) world: World,
-    /// Which hosts turmoil runs. One whose node has ended must still be torn down.
+    /// Whether turmoil is running each host. A host whose node has exited must still be torn down.
     is_hosted: Vec<bool>,
 }
 
@@ -177,6 +182,7 @@ impl SimCluster {
             .tcp_capacity(1024)
             .enable_random_order()
             .build();
+
         let machines = plan.nodes + plan.spares;
         let node = |number| SimNode {
             status: if number < plan.nodes { NodeStatus::Running } else { NodeStatus::Exited },
@@ -200,6 +206,7 @@ impl SimCluster {
             faults: BTreeMap::new(),
             counters: Vec::new(),
         })));
+
         for number in 0..machines {
             let (plan, world) = (plan.clone(), world.clone());
             sim.host(node_name(number), move || node::run(number, plan.clone(), world.clone()));
@@ -207,7 +214,7 @@ impl SimCluster {
         Self { sim, world, is_hosted: vec![true; machines] }
     }
 
-    /// Something that makes clients for every machine.
+    /// Returns a function that creates an HTTP client for every machine.
     pub fn client_factory(&self, timeout: Duration) -> impl Fn() -> NodeClients + Clone + use<> {
         let network: Arc<dyn Network> =
             Arc::new(SimNetwork { world: self.world.clone(), from: None });
@@ -215,7 +222,7 @@ impl SimCluster {
         move || NodeClients::new(&network, &addresses, timeout)
     }
 
-    /// The handles of the nodes that run, which reach them without the network.
+    /// Returns in-process handles to the running nodes, which bypass the network.
     pub fn clients(&self) -> Vec<Client> {
         let state = self.world.lock();
         state
@@ -231,12 +238,13 @@ impl SimCluster {
         self.world.lock().nodes[number].disk.clone()
     }
 
-    /// Makes a machine's wall clock jump forwards, or with a negative number back.
+    /// Moves a machine's wall clock forwards, or backwards if `by_ms` is negative.
     pub fn bump_clock(&self, number: usize, by_ms: i64) {
         self.world.lock().nodes[number].clock_offset_ms.fetch_add(by_ms, Ordering::Relaxed);
     }
 
-    /// Runs `work` on a host of its own, and the cluster beside it, for at most `timeout`.
+    /// Runs `work` on a new client host, and steps the simulation until it finishes. Fails if that
+    /// takes longer than `timeout`.
     pub fn run_client(
         &mut self,
         host: &str,
@@ -257,10 +265,13 @@ impl SimCluster {
         Ok(())
     }
 
-    /// Lets a moment pass, and returns whether all work on client hosts has finished.
+    /// Advances the simulation by one step, and returns whether all client hosts have finished.
     pub(super) fn step(&mut self) -> Result<bool> {
         NOW.set(Some(self.sim.elapsed()));
         let is_finished = self.sim.step().map_err(|error| anyhow!("{error}"))?;
+
+        // Tear down the hosts of nodes that have exited by themselves. Their power is cut too, so
+        // no kind of exit can rely on unsynced writes.
         for number in 0..self.is_hosted.len() {
             let status = self.status(number);
             if self.is_hosted[number] && status != NodeStatus::Running {
@@ -274,7 +285,7 @@ impl SimCluster {
         self.world.lock().nodes[number].status
     }
 
-    /// Stops a node at once, if it runs.
+    /// Stops a node abruptly, if it is running.
     pub fn kill(&mut self, number: usize, kill_type: KillType) {
         if self.status(number) == NodeStatus::Running {
             let status = if kill_type == KillType::Kill {
@@ -306,7 +317,7 @@ impl SimCluster {
         }
     }
 
-    /// How often each fault struck, and each counter of the nodes summed.
+    /// Returns how often each fault occurred, and each counter's total over all nodes.
     pub fn coverage(&self) -> BTreeMap<&'static str, u64> {
         let state = self.world.lock();
         let sum = |counter: &Counter| {

@@ -1,4 +1,8 @@
-//! Strikes the cluster with faults, and undoes each after a while.
+//! The nemesis: injects random faults, and undoes each one after a random time.
+//!
+//! Faults overlap, and are often aimed at a primary or the Raft leader, where they do the most
+//! harm. The nemesis also enforces the fault budget that the [parent module](super) describes, by
+//! skipping any fault that the cluster could not be expected to survive.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -20,22 +24,28 @@ use crate::Rng;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
+    /// Kills a node's process, or cuts its power.
     Crash,
+    /// Cuts the power of every node at once.
     CrashAll,
-    /// Strikes each new primary, or Raft leader, soon after its promotion.
+    /// Crashes several successive primaries, or Raft leaders, each soon after it takes over.
     CrashNewPrimaries,
+    /// Suspends a node's state machine, as a long scheduling delay would.
     Pause,
     GracefulStop,
     PartitionOneNode,
     PartitionTwoNodes,
+    /// Cuts the link between two nodes, which can both still reach the others.
     PartialPartition,
     OneWayPartition,
-    /// Cuts a primary off from its replicas and from no other node, for long enough that it resigns.
+    /// Cuts a primary off from its replicas but from no other node, for long enough that it
+    /// resigns.
     PartitionPrimaryFromReplicas,
     FailSync,
+    /// Cuts the power at one of the node's next file system calls.
     CutPowerAtCall,
     FillDisk,
-    /// Makes a disk slow, or hang.
+    /// Makes a disk's syncs slow, or hangs them.
     StallDisk,
     LoseDisk,
     /// Destroys a file of a table, or its manifest.
@@ -46,17 +56,20 @@ pub(super) enum Fault {
     DamageTable,
     /// Damages one of the two copies of a journal.
     DamageJournal,
+    /// Silently discards synced writes. See [`Rollback`].
     RollBackDisk,
     DamageSearchFiles,
-    /// Moves the wall clock of one node, or of all, by up to years.
+    /// Moves the wall clock of one node, or of all nodes, by up to 400 days.
     BumpClock,
     Join,
     Remove,
+    /// Cuts a node's power for good, and removes the node from the cluster.
     RemoveDead,
     ChangeReplicas,
 }
 
 impl Fault {
+    /// The relative frequency of each fault, which each plan scales by a random factor.
     pub const WEIGHTS: &[(Self, usize)] = &[
         (Self::Crash, 3),
         (Self::CrashAll, 1),
@@ -95,7 +108,7 @@ enum UndoAction {
     BumpClock(usize, i64),
 }
 
-/// The machines of a shard's in-sync copies.
+/// The machines that hold a shard's in-sync copies.
 struct InSyncCopies {
     term: u64,
     primary: usize,
@@ -105,29 +118,31 @@ struct InSyncCopies {
 pub(super) struct Nemesis {
     plan: SimPlan,
     rng: Rng,
-    /// Takes orders, which it repeats until they succeed.
+    /// Sends commands to the operator, which retries each one until it succeeds.
     operator: Option<UnboundedSender<OperatorCommand>>,
-    /// The machines that should end up as members.
+    /// The machines that should be members at the end of the run.
     pub members: BTreeSet<usize>,
+    /// The replica count that was requested last.
     pub replicas: u32,
     next_spare: usize,
-    /// Three copies survive the loss of one disk, so a run loses at most one, and only if it never
-    /// has fewer copies.
+    /// Whether a fault may still lose data. Three copies survive the loss of one disk, so a run
+    /// loses at most one, and only if it never has fewer than three copies.
     may_lose_data: bool,
     has_lost_data: bool,
     has_removed: bool,
-    /// Whether the run's one loss is damage to rows, which may then go on.
+    /// Whether the run's one data loss is damage to rows. If so, more rows may be damaged.
     has_bit_rot: bool,
     bit_rot: BitRot,
     rollback: Option<Rollback>,
-    /// The machines that have been told to stop.
+    /// The machines that have been asked to stop gracefully at some time in this run.
     stopped: BTreeSet<usize>,
     next_fault_at: Duration,
     restart_at: Vec<Option<Duration>>,
     pending_undos: Vec<(Duration, UndoAction)>,
-    /// Strikes left, the term that was last struck, and when to strike the next.
+    /// The state of [`Fault::CrashNewPrimaries`]: the number of crashes left, the term of the last
+    /// victim, and the time of the next crash.
     primary_crashes: (u32, u64, Option<Duration>),
-    /// By each machine, in its present run.
+    /// The number of elections that each machine has won in its current incarnation.
     elections_won: Vec<u64>,
     last_election: Option<(u64, usize)>,
 }
@@ -163,16 +178,22 @@ impl Nemesis {
         }
     }
 
-    /// Does what is due in the safety phase.
+    /// Runs one step of the safety phase: undoes expired faults, restarts stopped nodes, and
+    /// injects the next fault if it is due.
     pub fn step(&mut self, cluster: &mut SimCluster) {
         let now = cluster.sim.elapsed();
+
+        // A rollback is survivable only on its own, so it suspends all other faults.
         if self.rollback.as_ref().is_some_and(|rollback| rollback.is_due(now)) {
             self.undo_faults(cluster);
             return self.advance_rollback(cluster);
         }
+
         for (_, action) in self.pending_undos.extract_if(.., |(at, _)| *at <= now) {
             undo(action, cluster);
         }
+
+        // Restart every stopped member after a random delay, whatever stopped it.
         for number in self.members.clone() {
             let until = self.pick_fault_end(cluster);
             if cluster.status(number) == NodeStatus::Running {
@@ -181,8 +202,10 @@ impl Nemesis {
                 cluster.start(number);
             }
         }
+
         self.track_elections(cluster);
         self.crash_next_primary(cluster);
+
         if now >= self.next_fault_at {
             self.next_fault_at = now
                 + Duration::from_millis(self.rng.random_range(0..=self.plan.max_fault_interval_ms));
@@ -195,7 +218,7 @@ impl Nemesis {
         }
     }
 
-    /// Undoes every fault, and keeps the members running.
+    /// Runs one step of the liveness phase: undoes every fault, and restarts stopped members.
     pub fn heal(&mut self, cluster: &mut SimCluster) {
         self.undo_faults(cluster);
         {
@@ -213,6 +236,9 @@ impl Nemesis {
         for node in &mut cluster.world.lock().nodes {
             node.disk.fail_next_sync(false);
             node.paused_until = Duration::ZERO;
+
+            // A power cut that has begun must run its course, because the node may already have
+            // seen a call fail.
             if !node.disk.is_power_cut() {
                 node.disk.cut_power_after(None);
             }
@@ -225,7 +251,7 @@ impl Nemesis {
             .and_then(|it| it.advance(&self.members, &self.stopped, cluster, &mut self.rng));
     }
 
-    /// Says that there will be no more orders.
+    /// Closes the operator's channel, so that the operator returns after its last command.
     pub fn stop_operator(&mut self) {
         self.operator = None;
     }
@@ -234,7 +260,8 @@ impl Nemesis {
         self.operator.as_ref().and_then(|operator| operator.send(command).ok());
     }
 
-    /// Returns what it did, unless the fault cannot strike now.
+    /// Injects a fault, and returns its name for the coverage report. Returns `None` if the fault
+    /// is not allowed now, or if it takes effect later and is counted then.
     fn inject(
         &mut self,
         fault: Fault,
@@ -244,8 +271,9 @@ impl Nemesis {
         let others: Vec<usize> =
             (0..self.restart_at.len()).filter(|other| *other != victim).collect();
         let other = *self.members.iter().filter(|other| **other != victim).choose(&mut self.rng)?;
-        let (until, disk) =
-            (self.pick_fault_end(cluster), cluster.world.lock().nodes[victim].disk.clone());
+        let until = self.pick_fault_end(cluster);
+        let disk = cluster.world.lock().nodes[victim].disk.clone();
+
         Some(match fault {
             Fault::Crash => self.crash(victim, cluster),
             Fault::CrashAll => {
@@ -291,7 +319,7 @@ impl Nemesis {
                     self.copies(shard as usize, cluster)?;
                 let until = until + TICK * (PEER_TIMEOUT + RESIGN_TIMEOUT).0 as u32;
                 self.partition_network(&[primary], &replicas, false, until, cluster);
-                "primaries cut from their replicas"
+                "primaries cut off from their replicas"
             }
             Fault::FailSync => {
                 disk.fail_next_sync(true);
@@ -302,7 +330,9 @@ impl Nemesis {
                 return None;
             }
             Fault::FillDisk => {
-                // The last is below the reserve, and yet enough for any write.
+                // The last choice is below the disk reserve, but enough for any write. It is the
+                // only choice if the journal is damaged, because a node that runs out of space
+                // deletes the mirror, which may hold the only intact copy.
                 let choices = [0, 300, 3000, 30_000, 100 << 20];
                 let first_choice =
                     if self.bit_rot.has_damaged_journal(victim) { choices.len() - 1 } else { 0 };
@@ -321,6 +351,7 @@ impl Nemesis {
                 disk.set_speed(speed);
                 fault_name
             }
+            // A disk that is short of space may lose its mirror, so its journal is left intact.
             Fault::DamageJournal
                 if disk.directory(DirectoryKind::Journal).free_bytes().ok()? == u64::MAX =>
             {
@@ -329,7 +360,7 @@ impl Nemesis {
             Fault::DamageTable if self.may_lose_data || self.has_bit_rot => {
                 let mut fault_name = self.bit_rot.damage_table(victim, &disk, &mut self.rng)?;
                 (self.may_lose_data, self.has_lost_data, self.has_bit_rot) = (false, true, true);
-                // Damage seldom comes alone.
+                // Damage other rows on the other members too, so that repairs must go both ways.
                 for other in self.members.iter().copied().filter(|other| *other != victim) {
                     let disk = cluster.disk(other);
                     fault_name = self
@@ -350,7 +381,8 @@ impl Nemesis {
             Fault::BumpClock => {
                 let hours = *[1, 25, 24 * 400].choose(&mut self.rng)?;
                 let by_ms = 3_600_000 * if self.rng.random() { hours } else { -hours };
-                // One wrong clock is outvoted, so only all of them show that purges use none.
+                // The other nodes outvote a single wrong clock. So only moving all the clocks shows
+                // that purges do not depend on wall time.
                 let is_single_node: bool = self.rng.random();
                 for number in
                     self.members.iter().copied().filter(|it| !is_single_node || *it == victim)
@@ -388,6 +420,7 @@ impl Nemesis {
         })
     }
 
+    /// Injects a fault that destroys one node's data, if the fault budget still allows that.
     fn inject_data_loss(
         &mut self,
         fault: Fault,
@@ -398,6 +431,7 @@ impl Nemesis {
         {
             return None;
         }
+
         (self.may_lose_data, self.has_lost_data) = (false, true);
         if fault != Fault::LoseTableFile || self.rng.random() {
             cluster.kill(victim, KillType::PowerCut);
@@ -406,17 +440,19 @@ impl Nemesis {
             self.remove(victim);
             return Some("removals of a dead node");
         }
+
         let state = &mut *cluster.world.lock();
         state.is_damage_expected = fault == Fault::LoseJournal;
         let disk = state.nodes[victim].disk.clone();
         match fault {
             Fault::LoseJournal => {
-                // This is in the header of each file's first frame.
+                // Byte 16 is in the header of each file's first frame.
                 let names = disk.directory(DirectoryKind::Journal).list().ok()?;
                 names.iter().for_each(|name| {
                     disk.damage(DirectoryKind::Journal, name, 16, FileDamage::BitFlip)
                 });
-                // A joiner's journal may be a single frame, which then looks torn and not damaged.
+                // The journal of a node that joined may be a single frame, which then looks torn
+                // rather than damaged. The node then restarts as a new member without being wiped.
                 if victim >= self.plan.nodes {
                     state.drop_saved_frames(victim);
                 }
@@ -442,8 +478,9 @@ impl Nemesis {
         }
     }
 
-    /// One initial node may go, once the cluster has taken in a fourth. It may crash for good on
-    /// its way out, which is as if its disk were lost.
+    /// Whether `victim` may be removed. A run removes at most one initial node, and only once the
+    /// cluster has at least four members. The node may crash for good while it is leaving, so a
+    /// removal counts as the run's one data loss.
     fn can_remove(&self, victim: usize, cluster: &SimCluster) -> bool {
         let members = cluster.clients().first().map_or(0, |client| client.catalog().members.len());
         !self.has_removed
@@ -486,8 +523,11 @@ impl Nemesis {
         }
     }
 
+    /// Continues [`Fault::CrashNewPrimaries`]: waits for a new term, and then crashes its primary
+    /// within 300 ms, when the failover may still be in progress.
     fn crash_next_primary(&mut self, cluster: &mut SimCluster) {
-        let (now, (remaining, last_term, crash_at)) = (cluster.sim.elapsed(), self.primary_crashes);
+        let now = cluster.sim.elapsed();
+        let (remaining, last_term, crash_at) = self.primary_crashes;
         let target = || match self.plan.workload {
             Workload::Documents => self.copies(0, cluster).map(|it| (it.term, it.primary)),
             Workload::Locks => self.leader(),
@@ -509,8 +549,8 @@ impl Nemesis {
         }
     }
 
-    /// Half of all faults are aimed at a primary. Under the lock workload, half go to the Raft
-    /// leader first.
+    /// Picks the target of a fault: a shard's primary half of the time, and otherwise any member.
+    /// Under the lock workload, the Raft leader is picked first, with a probability of one half.
     fn pick_victim(&mut self, cluster: &SimCluster) -> usize {
         if let Some((_, leader)) = self.leader()
             && self.plan.workload == Workload::Locks
@@ -524,7 +564,8 @@ impl Nemesis {
         copies.map_or(any, |it| it.primary)
     }
 
-    /// How many elections have been won, and the machine that won the last.
+    /// Returns the number of elections so far, which stands in for the Raft term, and the machine
+    /// that won the last one.
     fn leader(&self) -> Option<(u64, usize)> {
         self.last_election.filter(|(_, number)| self.members.contains(number))
     }
@@ -539,7 +580,7 @@ impl Nemesis {
         }
     }
 
-    /// Those of the latest term that any node knows.
+    /// Returns the in-sync copies of a shard of `docs`, in the latest term that any node knows.
     fn copies(&self, shard: usize, cluster: &SimCluster) -> Option<InSyncCopies> {
         let known = cluster.clients().into_iter().filter_map(|client| {
             let catalog = client.catalog();

@@ -1,4 +1,7 @@
-//! Pawl's network traits on turmoil, with the faults that turmoil's TCP does not have.
+//! Implements Pawl's network traits on turmoil, and adds lost, delayed and duplicated frames.
+//!
+//! One TCP connection never loses or reorders data, but a node sees both effects when connections
+//! break or overtake each other. Injecting them frame by frame makes those cases common.
 
 use std::io;
 use std::pin::Pin;
@@ -13,10 +16,10 @@ use turmoil::net::{TcpListener, TcpStream};
 
 use super::cluster::{NodeStatus, World};
 
-/// The frames kept for each pair of nodes, to be delivered again.
+/// How many frames may be saved for later delivery from one node to another.
 const MAX_SAVED_FRAMES: usize = 8;
 
-/// The network as one node, or with no node the clients, see it.
+/// The network as seen by the node `from`, or by the clients if `from` is `None`.
 pub(super) struct SimNetwork {
     pub world: World,
     pub from: Option<usize>,
@@ -27,8 +30,10 @@ impl Network for SimNetwork {
         async move {
             let to: usize =
                 address[1..address.find(':').unwrap_or(1)].parse().map_err(io::Error::other)?;
-            // turmoil has these the wrong way round: it hangs on a dead host, and refuses across
-            // a partition.
+
+            // turmoil hangs when connecting to a dead host and refuses connections across a network
+            // partition, which is the opposite of a real network. Pawl treats a refused connection
+            // as proof that the process is gone, so both cases are corrected here.
             let status = self.world.lock().nodes[to].status;
             match (status, self.from) {
                 (NodeStatus::Exited | NodeStatus::Removed, _) | (NodeStatus::PoweredOff, None) => {
@@ -64,10 +69,11 @@ impl Listener for SimListener {
     }
 }
 
-/// Closes a stopped node's sockets, in the order in which they were opened, when it is dropped.
+/// When dropped, closes a stopped node's sockets in the order in which they were opened.
 ///
-/// tokio drops a runtime's tasks in the order of their ids, which are counted for the whole
-/// process. Left to that, a crash would go differently after other runs than in a replay.
+/// tokio drops a runtime's tasks in an order that depends on their ids, and ids come from a counter
+/// that the whole process shares. If each task closed its own sockets, a crash would depend on
+/// which seeds had run before, and a replay would differ.
 pub(super) struct SocketCleanup(pub World, pub usize);
 
 impl Drop for SocketCleanup {
@@ -79,14 +85,16 @@ impl Drop for SocketCleanup {
 
 /// A node's end of a connection.
 ///
-/// One to a peer loses, delays and repeats whole frames. A node writes one frame at a time, and
-/// turmoil takes each write whole. A kept frame comes again much later, and perhaps on another
-/// connection.
+/// An outgoing connection to a peer loses, delays and duplicates complete frames. This works
+/// because a node writes one frame at a time, and turmoil accepts each write in full. A saved frame
+/// is sent along with a later write, possibly on another connection to the same peer.
 struct SimSocket {
     stream: Option<TcpStream>,
+    /// The socket's position in the order in which all sockets were opened.
     serial: u64,
     world: World,
     node: usize,
+    /// The node that this socket connected to, or `None` for an accepted connection.
     peer: Option<usize>,
     has_sent_hello: bool,
 }
@@ -106,12 +114,13 @@ impl SimSocket {
     }
 
     fn stream(&mut self) -> Pin<&mut TcpStream> {
-        Pin::new(self.stream.as_mut().expect("it is there until the socket is dropped"))
+        Pin::new(self.stream.as_mut().expect("the stream exists until the socket is dropped"))
     }
 }
 
 impl Drop for SimSocket {
     fn drop(&mut self) {
+        // While the node is being torn down, leave the stream for `SocketCleanup` to close.
         let node = &mut self.world.lock().nodes[self.node];
         if node.status != NodeStatus::Running {
             node.orphaned_sockets.extend(self.stream.take().map(|stream| (self.serial, stream)));
@@ -126,6 +135,9 @@ impl AsyncWrite for SimSocket {
         frame: &[u8],
     ) -> Poll<io::Result<usize>> {
         let mut bytes = frame.to_vec();
+
+        // Faults spare the first frame, which identifies the sender, and connections that were
+        // opened before the peer lost its disk.
         if let Some(peer) = self.peer.filter(|_| self.has_sent_hello)
             && let state = &mut *self.world.lock()
             && self.serial > state.nodes[peer].wiped_at_socket
@@ -137,12 +149,14 @@ impl AsyncWrite for SimSocket {
             if is_lost {
                 bytes.clear();
             }
+
             if !saved_frames.is_empty() && state.rng.random_ratio(1, 30) {
                 bytes.extend(
                     saved_frames.swap_remove(state.rng.random_range(0..saved_frames.len())),
                 );
             }
             saved_frames.extend(is_saved.then(|| frame.to_vec()));
+
             match (is_saved, is_lost) {
                 (true, true) => state.count_fault("frames delayed"),
                 (true, false) => state.count_fault("frames duplicated"),
@@ -150,6 +164,7 @@ impl AsyncWrite for SimSocket {
                 (false, false) => {}
             }
         }
+
         if !bytes.is_empty() {
             ready!(self.stream().poll_write(cx, &bytes))?;
         }

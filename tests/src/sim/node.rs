@@ -1,4 +1,4 @@
-//! What runs on a simulated host: the same engine and HTTP server as `pawl node`.
+//! Runs a node on a simulated host, with the same engine and HTTP server as `pawl node`.
 
 use std::io;
 use std::pin::pin;
@@ -23,7 +23,7 @@ use super::network::{SimListener, SimNetwork, SocketCleanup};
 
 pub(super) const HTTP_PORT: u16 = 9200;
 const TRANSPORT_PORT: u16 = 9300;
-/// Later nodes join through this one, so it is never removed.
+/// New nodes join through this node, so it is never removed.
 pub(super) const JOIN_TARGET: usize = 1;
 
 pub(super) async fn run(number: usize, plan: SimPlan, world: World) -> turmoil::Result {
@@ -36,10 +36,12 @@ pub(super) async fn run(number: usize, plan: SimPlan, world: World) -> turmoil::
         let result = serve(number, &plan, &world, &disk).await;
         handle_exit(result, number, &mut world.lock())?;
     }
-    // The cluster tears the host down. turmoil would leave the other tasks of a finished one alive.
+    // Wait for `SimCluster` to tear the host down. If this function returned, turmoil would leave
+    // the host's other tasks alive.
     std::future::pending().await
 }
 
+/// Records why a node stopped. A halt that no injected fault explains fails the run.
 fn handle_exit(
     result: Result<(), HaltReason>,
     number: usize,
@@ -49,7 +51,9 @@ fn handle_exit(
     match result {
         Ok(()) => {}
         Err(HaltReason::Removed) => state.nodes[number].status = NodeStatus::Removed,
-        Err(HaltReason::OutdatedIncarnation) => state.count_fault("restarts for an outdated boot"),
+        Err(HaltReason::OutdatedIncarnation) => {
+            state.count_fault("restarts for an outdated incarnation")
+        }
         Err(HaltReason::Storage(StorageError::Io(error)))
             if error.to_string().contains("simulated") =>
         {
@@ -60,9 +64,9 @@ fn handle_exit(
                 "nodes stopped by a failed sync"
             });
         }
-        // As `pawl node` does, the damaged data is set aside.
+        // `pawl node` sets the damaged data aside and starts empty, which a wipe imitates.
         Err(HaltReason::Storage(StorageError::JournalDamaged(_))) if state.is_damage_expected => {
-            state.count_fault("damaged journals noticed");
+            state.count_fault("damaged journals detected");
             state.wipe(number);
         }
         Err(halt) => return Err(format!("{} halted: {halt}", node_name(number)).into()),
@@ -70,6 +74,7 @@ fn handle_exit(
     Ok(())
 }
 
+/// Runs one incarnation of a node, until it halts or has stopped gracefully.
 async fn serve(
     number: usize,
     plan: &SimPlan,
@@ -80,6 +85,7 @@ async fn serve(
         let listener = TcpListener::bind(("0.0.0.0", port)).await.expect("a free port");
         Box::new(SimListener { listener, world: world.clone(), node: number })
     };
+
     let offset_ms = world.lock().nodes[number].clock_offset_ms.clone();
     let (seed, clock) = {
         let rng = &mut world.lock().rng;
@@ -102,6 +108,7 @@ async fn serve(
         workers: Arc::new(disk.clone()),
         seed,
     };
+
     let http_listener = bind(HTTP_PORT).await;
     let (engine, client) = Engine::open(config(number, plan), host).await?;
     let stop = world.lock().register_incarnation(number, client.clone(), engine.table());
@@ -111,6 +118,7 @@ async fn serve(
         Api::new(client.clone(), http::HttpSettings::default()),
         stopped.map(drop),
     ));
+
     let stopping = async {
         stop.notified().await;
         drop(stop_serving);
@@ -146,7 +154,7 @@ fn config(number: usize, plan: &SimPlan) -> Config {
     }
 }
 
-/// Runs a task, but each time that it is woken makes it wait first.
+/// Runs `task`, but sleeps for `delay()` each time that it is woken, before polling it again.
 async fn with_wake_delay<T>(task: impl Future<Output = T>, delay: impl Fn() -> Duration) -> T {
     let mut task = pin!(task);
     loop {
@@ -177,11 +185,11 @@ impl Workers for SimDisk {
     }
 }
 
-/// A clock that runs at its own rate, and is set wrong anew at each start.
+/// A clock that runs at its own rate. Its rate and skew are drawn again at each start of the node.
 struct DriftingClock {
     rate: f64,
     skew_ms: i64,
-    /// What its jumps add up to.
+    /// The sum of the injected jumps, which survives restarts.
     offset_ms: Arc<AtomicI64>,
 }
 

@@ -1,4 +1,4 @@
-//! The operator, who changes the cluster through its API when the nemesis says so.
+//! The simulated operator, which changes the cluster through its HTTP API on the nemesis's behalf.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -11,15 +11,16 @@ use crate::workload::INDICES;
 
 pub(super) enum OperatorCommand {
     SetReplicas(u32),
-    /// A node, by its name.
+    /// Removes the node with this name.
     Remove(String),
 }
 
-/// The numbers of replicas that an attempt with an unknown outcome asked for. Such an attempt may
-/// still take effect after a later order has, on any one index.
+/// The replica counts that were requested by attempts with an unknown outcome. Such an attempt may
+/// still take effect after a later command, and on only some of the indices.
 pub(super) type IndeterminateReplicaCounts = Rc<RefCell<BTreeSet<u32>>>;
 
-/// Repeats each order until it is carried out. Removing a node that is gone gives a 404.
+/// Executes the commands in order, and retries each one until it succeeds. A 404 counts as success,
+/// because that is the response to removing a node that an earlier attempt has removed.
 pub(super) async fn run_operator(
     nodes: &mut NodeClients,
     mut commands: UnboundedReceiver<OperatorCommand>,
@@ -54,7 +55,7 @@ mod tests {
     use crate::sim::disk::SyncSpeed;
     use crate::sim::{SimCluster, SimPlan, Workload};
 
-    /// The check of the copies at a run's end must allow for such a change taking effect late.
+    /// The final comparison of the copies must allow for such a change taking effect late.
     #[test]
     fn a_settings_change_with_an_unknown_outcome_stays_indeterminate() {
         let timeout = Duration::from_secs(60);

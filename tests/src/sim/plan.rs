@@ -1,4 +1,4 @@
-//! All that a seed decides before a run starts.
+//! The parameters of a run, all derived from its seed.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use super::nemesis::Fault;
 use crate::Rng;
 use crate::workload::{ClientOptions, Role};
 
-/// What the clients of a run are about.
+/// The workload that the clients run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Workload {
     /// Every operation on documents, with faults aimed at primaries.
@@ -19,39 +19,39 @@ pub enum Workload {
     Locks,
 }
 
-/// What a run does about backups. Most do less than all, which keeps a seed cheap.
+/// Whether a run takes and restores backups. Most runs do not do both, which keeps seeds cheap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BackupMode {
-    /// It takes none.
+    /// No backups are taken.
     None,
-    /// A further client takes one after another.
+    /// An extra client takes backups repeatedly.
     Take,
-    /// The last of those is also restored into a new cluster.
+    /// As `Take`, and the last backup is also restored into a new cluster.
     TakeAndRestore,
 }
 
-/// The shape of one run. Times are the longest of their kind.
+/// The parameters of one run. Latencies are upper bounds, below which each delay is random.
 #[derive(Clone, Debug)]
-#[allow(missing_docs, reason = "each field is what its name says")]
+#[allow(missing_docs, reason = "the field names are self-explanatory")]
 pub struct SimPlan {
     pub workload: Workload,
     pub seed: u64,
     pub nodes: usize,
-    /// Machines that may join.
+    /// The number of extra machines that may join the cluster.
     pub spares: usize,
     pub shards: u32,
     pub replicas: u32,
     pub sizes: Sizes,
     pub rebuild_delay_ms: u64,
-    /// The simulator's resolution.
+    /// How much simulated time passes in one step.
     pub step_ms: u64,
     pub network_latency_ms: u64,
     pub disk_latency_ms: u64,
-    /// How far a node's clock rate may be from the true one.
+    /// The fraction by which a node's clock may run fast or slow.
     pub clock_drift: f64,
     pub clients: Vec<Role>,
     pub client_options: ClientOptions,
-    /// Whether a further client updates and deletes by query.
+    /// Whether an extra client updates and deletes by query.
     pub writes_by_query: bool,
     pub backups: BackupMode,
     pub safety_phase_ms: u64,
@@ -59,22 +59,26 @@ pub struct SimPlan {
     pub max_fault_duration_ms: u64,
     pub loss_rate: f64,
     pub duplication_rate: f64,
-    /// The faults of this run, each as many times as its weight. Leaving some kinds out lets the
-    /// others reach states that they would otherwise be shaken out of.
+    /// The faults that the nemesis draws from, each repeated in proportion to its weight.
+    ///
+    /// Each run omits some kinds of fault, as in swarm testing. With every kind enabled, one fault
+    /// would keep disrupting the states that another needs in order to expose a bug.
     pub(super) faults: Vec<Fault>,
 }
 
 impl SimPlan {
-    /// The plan of a seed.
+    /// Derives the plan from `seed`.
     pub fn new(workload: Workload, seed: u64) -> Self {
         fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
             *choices.choose(rng).expect("there are choices")
         }
+
         let rng = &mut Rng::seed_from_u64(seed);
         let mut faults = vec![Fault::Crash];
         for &(fault, weight) in Fault::WEIGHTS {
             faults.extend(std::iter::repeat_n(fault, weight * pick(rng, &[0, 0, 1, 1, 3])));
         }
+
         Self {
             workload,
             seed,

@@ -1,4 +1,4 @@
-//! Restores a run's backup into a new cluster, under the faults of that run.
+//! Restores a run's last backup into a new cluster, under the same kinds of fault as that run.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -15,11 +15,11 @@ use super::run::{RECOVERY_TIMEOUT, START_TIMEOUT};
 use super::{SimCluster, SimPlan};
 use crate::workload::backup::{self, Backup};
 
-/// Faults strike until the restore has ended, or for this long.
+/// Faults are injected until the restore has finished, or at most for this long.
 const MAX_FAULT_PHASE_DURATION: Duration = Duration::from_secs(5);
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Fails unless the new cluster ends with exactly the backup's content. Returns what it reached.
+/// Fails unless the new cluster ends up with exactly the backup's content. Returns the coverage.
 pub(super) fn run(source: &SimPlan, backup: Backup) -> Result<BTreeMap<&'static str, u64>> {
     tracing::info!("restoring the last backup into a new cluster");
     let mut plan = SimPlan { seed: !source.seed, replicas: backup.replicas(), ..source.clone() };
@@ -33,6 +33,7 @@ pub(super) fn run(source: &SimPlan, backup: Backup) -> Result<BTreeMap<&'static 
         nodes.retry_until(&health_request, |it| it.status == 200).await;
     })?;
 
+    // `attempts` stays at zero until the restore has finished.
     let (operator, commands) = unbounded_channel();
     let (attempts, documents) = (Rc::new(Cell::new(0)), Rc::new(Cell::new(0)));
     cluster.sim.client("restore", {
@@ -52,13 +53,14 @@ pub(super) fn run(source: &SimPlan, backup: Backup) -> Result<BTreeMap<&'static 
         nemesis.step(&mut cluster);
         cluster.step()?;
     }
+
     nemesis.stop_operator();
     loop {
         nemesis.heal(&mut cluster);
         if cluster.step()? {
             break;
         }
-        let stage = if attempts.get() == 0 { "end the restore" } else { "serve" };
+        let stage = if attempts.get() == 0 { "finish the restore" } else { "serve requests" };
         ensure!(
             cluster.sim.elapsed() < healed_at + RECOVERY_TIMEOUT,
             "the healed cluster did not {stage}"
@@ -66,13 +68,13 @@ pub(super) fn run(source: &SimPlan, backup: Backup) -> Result<BTreeMap<&'static 
     }
     Ok(BTreeMap::from([
         ("restores", 1),
-        ("restores begun again", attempts.get() - 1),
+        ("restores restarted", attempts.get() - 1),
         ("faults during restores", count_faults(&cluster)),
         ("documents restored", documents.get()),
     ]))
 }
 
-/// Faults of single frames are left out, since they would outnumber the rest.
+/// Counts the injected faults, except those of single frames, which would outnumber the rest.
 fn count_faults(cluster: &SimCluster) -> u64 {
     let is_fault = |name: &str| {
         !name.starts_with("frames") && Counter::ALL.iter().all(|counter| counter.name() != name)

@@ -1,8 +1,9 @@
-//! A disk that acknowledges syncs and does not do them, so that a power cut silently takes its
-//! journal, its table or both back in time.
+//! Simulates a disk that acknowledges syncs without performing them, so that a power cut silently
+//! rolls back its journal, its table or both.
 //!
-//! That is safe only if the node can then ask the others what it has forgotten. So from the power
-//! cut until the node is a member again, all others run and nothing else strikes.
+//! Pawl survives this only if the restarted node can learn from the other nodes what it has
+//! forgotten. So from the power cut until the node has rejoined, all other members run and no other
+//! fault is injected.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,21 +15,15 @@ use super::disk::{DirectoryKind, DiskImage};
 use super::{KillType, SimCluster};
 use crate::Rng;
 
+/// The stages of a rollback, in order.
 #[derive(Debug)]
 pub(super) enum Rollback {
-    /// The power has yet to fail.
-    Pending {
-        victim: usize,
-        image: DiskImage,
-        at: Duration,
-    },
-    /// The victim starts once the others run.
-    Stopped {
-        victim: usize,
-    },
-    Rejoining {
-        victim: usize,
-    },
+    /// The disk's `image` has been taken, and the power will fail at the time `at`.
+    Pending { victim: usize, image: DiskImage, at: Duration },
+    /// The disk has been rolled back. The victim starts once all other members are running.
+    Stopped { victim: usize },
+    /// The victim is running, but its catalog does not have its new incarnation yet.
+    Rejoining { victim: usize },
 }
 
 impl Rollback {
@@ -37,8 +32,11 @@ impl Rollback {
         !matches!(self, Self::Pending { at, .. } if now < *at)
     }
 
-    /// Takes the next step once it is due, and returns itself unless that was the last. `stopping`
-    /// are the machines that may be about to stop.
+    /// Advances a rollback that is due, and returns its next stage, or `None` once the victim has
+    /// rejoined.
+    ///
+    /// `stopping` lists the machines that may be in the middle of a graceful stop. They are killed
+    /// with the victim, so that none of them exits while the victim is rejoining.
     pub fn advance(
         self,
         members: &BTreeSet<usize>,
@@ -57,6 +55,7 @@ impl Rollback {
                 {
                     cluster.kill(number, KillType::PowerCut);
                 }
+
                 let (kinds, fault_name): (&[DirectoryKind], _) = match rng.random_range(0..4) {
                     0 => (&[DirectoryKind::Table], "tables silently rolled back"),
                     1 => (

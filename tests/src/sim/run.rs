@@ -1,4 +1,4 @@
-//! One run, from its seed to its verdict.
+//! Runs one seed through its phases: setup, safety, liveness, checking and restore.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -21,31 +21,36 @@ use crate::http::{HttpResponse, NodeClients};
 use crate::workload::{self, History, WorkloadClient, backup, by_query};
 
 pub(super) const START_TIMEOUT: Duration = Duration::from_secs(30);
-/// For the healed cluster to turn green, serve, and have equal copies.
+/// How long the healed cluster may take to turn green, serve requests and converge.
 pub(super) const RECOVERY_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// What a run that passed has reached.
+/// The report of a run that passed. Two runs of the same seed must produce equal reports.
 #[derive(Debug, PartialEq, Eq)]
 pub struct SimReport {
-    /// Faults that struck, cases of the workload, and the nodes' counters.
+    /// How often each fault and each workload case occurred, and the totals of the nodes' counters.
     pub coverage: BTreeMap<&'static str, u64>,
-    /// How often clients got each status, with 0 for none.
+    /// How often clients received each HTTP status. Status 0 counts requests without a response.
     pub statuses: BTreeMap<u16, u64>,
-    /// All that the clients saw.
+    /// The clients' complete history, as text.
     pub history: String,
 }
 
-/// Runs a seed, and holds what happened against every promise.
+/// Runs one seed, and returns an error if the cluster violates a guarantee or does not recover.
 pub fn run(workload: Workload, seed: u64) -> Result<SimReport> {
     let plan = SimPlan::new(workload, seed);
     tracing::info!("{plan:?}");
     let mut cluster = SimCluster::new(&plan);
+
+    // All clients run on one simulated host, and share this state with the loops below. They wait
+    // longer than the `timeout` of their requests, so that a node normally responds first.
     let connect =
         cluster.client_factory(Duration::from_millis(plan.client_options.timeout_ms + 3000));
-    let (history, stop) = (History::with_drift(plan.clock_drift), Arc::new(AtomicBool::new(false)));
-    let ((operator, commands), indeterminate) =
-        (unbounded_channel(), IndeterminateReplicaCounts::default());
-    let (is_set_up, expected_nodes) = (Rc::new(Cell::new(false)), Rc::new(Cell::new(0)));
+    let history = History::with_drift(plan.clock_drift);
+    let stop = Arc::new(AtomicBool::new(false));
+    let (operator, commands) = unbounded_channel();
+    let indeterminate = IndeterminateReplicaCounts::default();
+    let is_set_up = Rc::new(Cell::new(false));
+    let expected_nodes = Rc::new(Cell::new(0));
     let last_backup = Rc::new(Cell::new(None));
     cluster.sim.client("clients", {
         let (plan, history, stop) = (plan.clone(), history.clone(), stop.clone());
@@ -55,6 +60,7 @@ pub fn run(workload: Workload, seed: u64) -> Result<SimReport> {
             let mut nodes = connect();
             workload::create_indices(&mut nodes, plan.shards, plan.replicas).await;
             is_set_up.set(true);
+
             let mut rngs = (0..).map(|number| Rng::seed_from_u64(plan.seed << 8 | number));
             let mut rng = || rngs.next().expect("the range has no end");
             let mut client =
@@ -67,21 +73,28 @@ pub fn run(workload: Workload, seed: u64) -> Result<SimReport> {
             let backups = (plan.backups != BackupMode::None).then(|| {
                 tokio::spawn(backup::take_repeatedly(connect(), history.clone(), rng(), stop))
             });
+
+            // The operator returns once the safety phase has ended and its last command has
+            // succeeded. By then the clients have been told to stop.
             run_operator(&mut nodes, commands, indeterminate).await;
             futures::future::try_join_all(clients).await?;
             if let Some(backups) = backups {
                 last_backup.set(Some(backups.await?));
             }
+
             wait_until_serving(&mut nodes, expected_nodes.get()).await;
             history.final_read(&mut nodes).await;
             Ok(())
         }
     });
 
+    // Setup: there are no faults until the indices exist.
     while !is_set_up.get() {
         cluster.step()?;
         anyhow::ensure!(cluster.sim.elapsed() < START_TIMEOUT, "the cluster did not start");
     }
+
+    // The safety phase.
     let mut nemesis = Nemesis::new(&plan, &cluster, operator);
     let healed_at = cluster.sim.elapsed() + Duration::from_millis(plan.safety_phase_ms);
     while cluster.sim.elapsed() < healed_at {
@@ -89,7 +102,8 @@ pub fn run(workload: Workload, seed: u64) -> Result<SimReport> {
         cluster.step()?;
     }
 
-    tracing::info!("the faults are over");
+    // The liveness phase. Comparing the copies reads every table, so only every 20th step does it.
+    tracing::info!("the safety phase has ended; healing all faults");
     stop.store(true, Ordering::Relaxed);
     expected_nodes.set(nemesis.members.len());
     nemesis.stop_operator();
@@ -99,6 +113,7 @@ pub fn run(workload: Workload, seed: u64) -> Result<SimReport> {
         if has_served && step % 20 == 0 && are_copies_equal(&cluster, &nemesis, &indeterminate) {
             break;
         }
+
         if cluster.sim.elapsed() > healed_at + RECOVERY_TIMEOUT {
             let catalogs: Vec<_> =
                 cluster.clients().iter().map(|client| client.catalog()).collect();
@@ -110,20 +125,24 @@ pub fn run(workload: Workload, seed: u64) -> Result<SimReport> {
                         .flatten()
                         .for_each(|rows| tracing::info!("n{number} stores {rows:?}"));
                 }
+
+                // A violated guarantee says more about the cause than the timeout does.
                 history.check()?;
             }
             bail!(if has_served {
-                "the copies did not end equal"
+                "the copies did not converge"
             } else {
-                "the healed cluster did not serve"
+                "the healed cluster did not serve requests"
             });
         }
     }
-    history.check().context("a promise was broken")?;
+
+    history.check().context("a guarantee was violated")?;
     let mut coverage = cluster.coverage();
-    // No fault damages a row on every copy.
-    anyhow::ensure!(coverage[Counter::RowsLost.name()] == 0, "a node took a row for lost");
+    // No fault damages a row on every copy, so every damaged row must have been repairable.
+    anyhow::ensure!(coverage[Counter::RowsLost.name()] == 0, "a node declared a row lost");
     coverage.extend(history.coverage());
+
     drop(cluster);
     if let Some(backup) = last_backup.take().filter(|_| plan.backups == BackupMode::TakeAndRestore)
     {
@@ -132,9 +151,12 @@ pub fn run(workload: Workload, seed: u64) -> Result<SimReport> {
     Ok(SimReport { coverage, statuses: history.statuses(), history: history.transcript() })
 }
 
-/// Waits until the cluster is green with all its nodes, and takes a write to every lane.
+/// Waits until the cluster is green with `expected` nodes, and accepts writes to every partition.
 async fn wait_until_serving(nodes: &mut NodeClients, expected: usize) {
     let is_ok = |response: &HttpResponse| response.status == 200;
+
+    // Delete the scratch indices that the workload left behind, because the comparison of the
+    // copies expects only the workload's permanent indices.
     let indices = nodes.retry_until("GET /_all/_settings?timeout=1s", is_ok).await.json;
     let scratch: Vec<&str> =
         indices.as_object().into_iter().flatten().map(|(name, _)| name.as_str()).collect();
@@ -148,6 +170,7 @@ async fn wait_until_serving(nodes: &mut NodeClients, expected: usize) {
             )
             .await;
     }
+
     let conditions = "wait_for_status=green&wait_for_no_relocating_shards";
     nodes
         .retry_until(
@@ -155,6 +178,7 @@ async fn wait_until_serving(nodes: &mut NodeClients, expected: usize) {
             is_ok,
         )
         .await;
+
     let items = ["docs", "locks", "brief"].into_iter().flat_map(|index| {
         (0..8).map(move |id| {
             format!("{{\"index\":{{\"_index\":\"{index}\",\"_id\":\"healed-{id}\"}}}}\n{{}}\n")
@@ -167,8 +191,12 @@ async fn wait_until_serving(nodes: &mut NodeClients, expected: usize) {
         .await;
 }
 
-/// Whether each shard's rows, tombstones and request ids stand on exactly as many disks as it has
-/// copies. One that differs, or that was dropped and not purged, is the odd one out.
+/// Whether the copies have converged: each shard's rows, tombstones and request ids are identical
+/// on exactly as many disks as the shard should have copies.
+///
+/// Stores are grouped by content, and the size of each group must match one shard's number of
+/// copies. A copy that diverged, or that was dropped but not purged, leaves a group of the wrong
+/// size.
 fn are_copies_equal(
     cluster: &SimCluster,
     nemesis: &Nemesis,
@@ -177,20 +205,24 @@ fn are_copies_equal(
     let Some(mut expected) = expected_copy_counts(cluster, nemesis, indeterminate) else {
         return false;
     };
+
     let state = cluster.world.lock();
     let mut contents: BTreeMap<_, u32> = BTreeMap::new();
     for number in &nemesis.members {
         let Some(stores) = state.nodes[*number].stores() else { return false };
         stores.into_iter().for_each(|store| *contents.entry(store).or_default() += 1);
     }
+
     !contents.is_empty()
         && contents.values().all(|count| {
             expected.iter().position(|it| it == count).map(|at| expected.swap_remove(at)).is_some()
         })
 }
 
-/// How many copies each shard should have. There is no answer if an index has
-/// neither the replicas that were last ordered nor a number that is in doubt.
+/// Returns how many copies each shard should have.
+///
+/// Returns `None` unless every index has either the replica count that the operator requested last,
+/// or one that an attempt with an unknown outcome requested.
 fn expected_copy_counts(
     cluster: &SimCluster,
     nemesis: &Nemesis,

@@ -1,4 +1,4 @@
-//! Many seeds at once.
+//! Runs many seeds in parallel, and reports their failures and their combined coverage.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use super::Workload;
 
 #[derive(Default)]
 struct SeedSummary {
-    /// For each fault or path: how often it was reached, and in how many runs.
+    /// The coverage of each fault or code path, by name.
     coverage: BTreeMap<String, CoverageStats>,
     failed: Vec<u64>,
 }
@@ -26,9 +26,11 @@ struct CoverageStats {
     first_seed: Option<u64>,
 }
 
-/// Runs seeds on `jobs` threads, and prints each failure and what the others reached. It gives up
-/// after `max_failures`. With `check_determinism`, a seed also fails unless a second run is the same as the
-/// first. Returns the number of runs that reached each fault or path.
+/// Runs `seeds` on `jobs` threads, and prints each failure and the coverage of the runs that
+/// passed.
+///
+/// Stops early after `max_failures`. With `check_determinism`, each seed runs twice, and fails if
+/// the two reports differ. Returns the number of runs that reached each fault or path.
 pub fn run_seeds(
     workload: Workload,
     seeds: Range<u64>,
@@ -36,12 +38,15 @@ pub fn run_seeds(
     max_failures: usize,
     check_determinism: bool,
 ) -> Result<BTreeMap<String, u64>> {
-    let (start, queue, summary) =
-        (Instant::now(), Mutex::new(seeds.clone()), Mutex::<SeedSummary>::default());
+    let start = Instant::now();
+    let queue = Mutex::new(seeds.clone());
+    let summary = Mutex::<SeedSummary>::default();
     let name = workload.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default();
+
     let next = || {
-        let has_given_up = summary.lock().expect("no tally panics").failed.len() >= max_failures;
-        queue.lock().expect("no queue panics").next().filter(|_| !has_given_up)
+        let has_given_up =
+            summary.lock().expect("the summary is not poisoned").failed.len() >= max_failures;
+        queue.lock().expect("the queue is not poisoned").next().filter(|_| !has_given_up)
     };
     let run = |seed| {
         let report = super::run(workload, seed)?;
@@ -55,7 +60,7 @@ pub fn run_seeds(
         while let Some(seed) = next() {
             let result =
                 catch_unwind(|| run(seed)).unwrap_or_else(|_| Err(anyhow!("a node panicked")));
-            let mut summary = summary.lock().expect("no tally panics");
+            let mut summary = summary.lock().expect("the summary is not poisoned");
             match result {
                 Ok(report) => {
                     let coverage =
@@ -83,13 +88,15 @@ pub fn run_seeds(
         }
     };
     std::thread::scope(|scope| (0..jobs).for_each(|_| drop(scope.spawn(work))));
-    let SeedSummary { coverage, failed } = summary.into_inner().expect("no tally panics");
+
+    let SeedSummary { coverage, failed } =
+        summary.into_inner().expect("the summary is not poisoned");
     println!("{:<44} {:>12} {:>8} {:>10}", "reached", "times", "runs", "first seed");
     for (name, CoverageStats { times, runs, first_seed }) in &coverage {
         let first_seed = first_seed.map(|seed| seed.to_string()).unwrap_or_default();
         println!("{name:<44} {times:>12} {runs:>8} {first_seed:>10}");
     }
     ensure!(failed.is_empty(), "these seeds failed: {failed:?}");
-    println!("seeds {seeds:?} kept every promise, in {:.0?}", start.elapsed());
+    println!("seeds {seeds:?} upheld every guarantee, in {:.0?}", start.elapsed());
     Ok(coverage.into_iter().map(|(name, stats)| (name, stats.runs)).collect())
 }

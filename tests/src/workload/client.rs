@@ -1,4 +1,6 @@
-//! One client of the workload.
+//! One client of the workload, and the steps that it performs on documents.
+//!
+//! The steps on locks are in `locks/steps.rs`, and those on new fields in `fields.rs`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,9 +16,11 @@ use super::register::{RegisterOp, RegisterResult};
 use crate::Rng;
 use crate::http::{HttpResponse, NoResponse, NodeClients};
 
-/// Steps after which the clients move on to fresh documents, which keeps each history short.
+/// The number of steps after which the clients move on to new documents, which keeps each
+/// document's history short enough to check.
 const STEPS_PER_GENERATION: u64 = 100;
-/// Values lie this far apart, so that increments never make two alike.
+/// The distance between the values of consecutive steps, so that increments never turn one step's
+/// value into another's.
 const VALUE_SPACING: u64 = 1000;
 
 /// How the clients behave.
@@ -26,43 +30,46 @@ pub struct ClientOptions {
     pub max_think_ms: u64,
     /// The `timeout` of each request.
     pub timeout_ms: u64,
-    /// The share of steps that are on lock documents.
+    /// The fraction of steps that use lock documents.
     pub lock_document_ratio: f64,
-    /// The chance that a client moves to another node before a step.
+    /// The probability that a client switches to a random node before a step.
     pub node_switch_probability: f64,
 }
 
 /// What a client does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// It reads and writes documents.
+    /// Reads and writes documents.
     Writer,
-    /// It takes locks, and writes under them.
+    /// Takes locks, and writes with their fencing tokens.
     Locker,
-    /// It lists who holds them and who waits.
+    /// Lists the holders and waiters of the locks.
     Watcher,
 }
 
-/// What an answer, or its absence, says of a write.
+/// What a response, or the lack of one, says about whether a request took effect.
 pub(super) enum Completion {
+    /// The request was executed, with this response. That includes 404 and 409.
     Definite(Value),
+    /// The request had no effect, and never will.
     Rejected,
+    /// The request may take effect at any time, or never.
     Unknown,
 }
 
-/// Sends one request at a time, and records it.
+/// A client that sends one request at a time, and records each in the history.
 pub struct WorkloadClient {
     nodes: NodeClients,
     node: usize,
     pub(super) history: History,
     pub(super) options: ClientOptions,
     pub(super) rng: Rng,
-    /// The last read of each register that is in use.
+    /// The latest read of each register in use. Conditional writes take their conditions from it.
     reads: BTreeMap<String, Value>,
 }
 
 impl WorkloadClient {
-    /// A client whose choices come from `rng`.
+    /// Creates a client whose random choices come from `rng`.
     pub fn new(nodes: NodeClients, history: History, options: ClientOptions, mut rng: Rng) -> Self {
         Self {
             node: rng.random_range(0..nodes.0.len()),
@@ -74,7 +81,7 @@ impl WorkloadClient {
         }
     }
 
-    /// Works until `stop` is set.
+    /// Performs the steps of `role` until `stop` is set.
     pub async fn run(mut self, role: Role, stop: Arc<AtomicBool>) {
         while !stop.load(Ordering::Relaxed) {
             match role {
@@ -94,8 +101,10 @@ impl WorkloadClient {
         let index =
             if self.rng.random_bool(self.options.lock_document_ratio) { "locks" } else { "docs" };
         let id = format!("{}-{}", step / STEPS_PER_GENERATION, self.rng.random_range(0..2));
-        let (register_id, list_id, value) =
-            (format!("r{id}"), format!("l{id}"), step * VALUE_SPACING);
+        let register_id = format!("r{id}");
+        let list_id = format!("l{id}");
+        let value = step * VALUE_SPACING;
+
         match self.rng.random_range(0..208) {
             0..96 => self.register_step(index, &register_id, value).await,
             96..104 => self.search_register(index, &register_id).await,
@@ -111,17 +120,20 @@ impl WorkloadClient {
         }
     }
 
+    /// Performs a random operation on a register, and records it.
     async fn register_step(&mut self, index: &str, id: &str, value: u64) {
         let (path, update) = (format!("/{index}/_doc/{id}"), format!("/{index}/_update/{id}"));
         let read = self.reads.get(&path).cloned().unwrap_or_default();
-        let (version, body) = (read["_version"].as_u64(), self.document(value));
+        let version = read["_version"].as_u64();
+        let body = self.document(value);
         let put = |query: &str| format!("PUT {path}?{query} {body}");
         let (op, request) = match (self.rng.random_range(0..14), version) {
             (0, _) => (RegisterOp::Put(value), put("")),
             (1, _) => (RegisterOp::Create(value), put("op_type=create")),
             (2, _) => (RegisterOp::Delete, format!("DELETE {path}?")),
             (3, _) => {
-                // An update that returns its document has to wait for room for the answer.
+                // Sometimes request `_source`, because an update that returns its document must
+                // wait for memory for the response.
                 let body = json!({ "script": "ctx._source.value++", "_source": version.is_some() });
                 (RegisterOp::Increment, format!("POST {update}? {body}"))
             }
@@ -151,6 +163,8 @@ impl WorkloadClient {
             }
             _ => (RegisterOp::Get, format!("GET {path}?")),
         };
+
+        // A rejected operation, or a read without a result, constrains nothing and is not recorded.
         let start = self.history.logical_time();
         let observed = match (self.send(&request, &[]).await, op) {
             (Completion::Rejected, _) | (Completion::Unknown, RegisterOp::Get) => return,
@@ -186,18 +200,20 @@ impl WorkloadClient {
         let request = format!("POST /{index}/_update/{id}?{query} {}", append_body(entry));
         let completion = self.send(&request, &[]).await;
         let outcome = match self.append_outcome(&request, completion) {
+            // A failover may lose an asynchronous write even after it was acknowledged.
             AppendOutcome::Acknowledged { .. } if is_async => AppendOutcome::Unknown,
             outcome => outcome,
         };
         self.with_list(index, id, |list| list.appends.push((entry, outcome)));
     }
 
-    /// Repeats a write under one key, as a consumer does that is not sure of its last offset.
+    /// Sends an append up to three times with the same idempotency key, like a queue consumer that
+    /// is unsure of its last offset. The entry must still be appended at most once.
     async fn append_with_retries(&mut self, index: &str, id: &str, entry: u64) {
         let request = format!("POST /{index}/_update/{id}? {}", append_body(entry));
         for _ in 0..3 {
             let completion = self.send(&request, &[("idempotency-key", &entry.to_string())]).await;
-            // One attempt's refusal says nothing of the others.
+            // The rejection of one attempt does not mean that the others had no effect.
             let outcome = Some(self.append_outcome(&request, completion))
                 .filter(|it| *it != AppendOutcome::Rejected)
                 .unwrap_or(AppendOutcome::Unknown);
@@ -209,11 +225,12 @@ impl WorkloadClient {
         }
     }
 
-    /// A search must be as linearizable as a get.
+    /// Reads a register through a search, which must be linearizable just like a get.
     async fn search_register(&mut self, index: &str, id: &str) {
         let start = self.history.logical_time();
         let Some(found) = self.search(index, id).await else { return };
-        let (end, path) = (self.history.logical_time(), format!("/{index}/_doc/{id}"));
+        let end = self.history.logical_time();
+        let path = format!("/{index}/_doc/{id}");
         self.history.record().registers.entry(path).or_default().push(
             start,
             end,
@@ -222,8 +239,8 @@ impl WorkloadClient {
         );
     }
 
-    /// Looks for one document, and words what it finds as a get would. Some of these searches have
-    /// to fetch their hit in a second step, and leave a scroll to expire.
+    /// Searches for one document, and returns the result in the format of a get. Some of these
+    /// searches have to fetch their hit in a second phase, and leave a scroll to expire.
     async fn search(&mut self, index: &str, id: &str) -> Option<Value> {
         let scroll = if self.rng.random_bool(0.3) { "scroll=2s&size=100" } else { "" };
         let body = json!({ "query": { "ids": { "values": [id] } }, "version": true });
@@ -242,6 +259,7 @@ impl WorkloadClient {
         None
     }
 
+    /// Reads a list. The read must include every append that was acknowledged before it started.
     async fn read_list(&mut self, index: &str, id: &str, by_search: bool) {
         let mut acknowledged = 0;
         self.with_list(index, id, |list| acknowledged = list.highest_acknowledged());
@@ -250,6 +268,7 @@ impl WorkloadClient {
             true => self.search(index, id).await.map_or(Completion::Unknown, Completion::Definite),
             false => self.send(&request, &[]).await,
         };
+
         let Completion::Definite(json) = completion else { return };
         let entries = list_append::entries(&json);
         if !json["found"].is_boolean() || (entries.len() as u64) < acknowledged {
@@ -261,8 +280,11 @@ impl WorkloadClient {
         self.with_list(index, id, |list| list.reads.push(entries));
     }
 
-    /// Two appends, and an update of a document that only the item after it creates. A bulk with
-    /// idempotency keys is sent twice.
+    /// Sends a bulk request that tests the order of its items.
+    ///
+    /// The first item updates a document that only the second creates, so they must return 404 and
+    /// 201. The other two append to a list, where they must appear in order. A bulk request with
+    /// idempotency keys is sent twice, and must return the same statuses both times.
     async fn bulk(&mut self, index: &str, id: &str, entry: u64) {
         let has_keys = self.rng.random_bool(0.3);
         let items = [
@@ -279,6 +301,7 @@ impl WorkloadClient {
             }
             request += &format!("{}\n{body}\n", json!({ verb: action }));
         }
+
         self.send_bulk(&request, index, id, entry, has_keys).await;
         if has_keys {
             self.switch_node();
@@ -305,6 +328,7 @@ impl WorkloadClient {
             Completion::Rejected => Completion::Rejected,
             Completion::Unknown => Completion::Unknown,
         };
+
         for (position, status) in [(0, 404), (1, 201)] {
             if let Completion::Definite(item) = item(position)
                 && item["status"] != status
@@ -312,8 +336,9 @@ impl WorkloadClient {
                 self.record_anomaly("bulk items out of order", &item);
             }
         }
+
         let outcomes = [2, 3].map(|position| match self.append_outcome(request, item(position)) {
-            // One attempt's refusal says nothing of the other.
+            // The rejection of one attempt does not mean that the other had no effect.
             AppendOutcome::Rejected if has_keys => AppendOutcome::Unknown,
             outcome => outcome,
         });
@@ -323,7 +348,8 @@ impl WorkloadClient {
         });
     }
 
-    /// Makes tombstones and idempotency keys that are soon purged, which every copy must do alike.
+    /// Creates tombstones and idempotency keys that are soon purged. Every copy must purge the same
+    /// ones.
     async fn write_short_lived(&mut self, value: u64) {
         let path = format!("/brief/_doc/{}", self.rng.random_range(0..20));
         let request = match self.rng.random_bool(0.5) {
@@ -338,8 +364,11 @@ impl WorkloadClient {
         }
     }
 
-    /// Once a deletion is acknowledged, no node may serve the index, however cut off it is. The
-    /// clients share the names, so writes also meet deletions and indices that were made again.
+    /// Writes to a scratch index, deletes the index, and then tries to read from it on every node.
+    ///
+    /// Once the deletion is acknowledged, no node may serve the index, even one that is cut off
+    /// from the others. The clients share two index names, so writes also race with deletions and
+    /// with indices that have been recreated.
     async fn delete_index(&mut self, step: u64) {
         let index = format!("scratch-{}", step % 2);
         let request = format!("PUT /{index}/_create/{step}? {{}}");
@@ -347,11 +376,13 @@ impl WorkloadClient {
         if created["result"] != "created" {
             return self.record_anomaly(&request, &created);
         }
+
         self.switch_node();
         let Completion::Definite(deleted) = self.send(&format!("DELETE /{index}?"), &[]).await
         else {
             return;
         };
+
         for node in (0..self.nodes.0.len()).filter(|_| deleted["acknowledged"] == true) {
             self.node = node;
             if let Completion::Definite(json) =
@@ -363,7 +394,8 @@ impl WorkloadClient {
         }
     }
 
-    /// Sends a request whose path has a `?`, with the timeout added.
+    /// Sends a request to the current node, and classifies and counts its response. The path must
+    /// contain a `?`, after which the timeout is inserted.
     pub(super) async fn send(&mut self, request: &str, headers: &[(&str, &str)]) -> Completion {
         let request = request.replacen('?', &format!("?timeout={}ms&", self.options.timeout_ms), 1);
         let (status, completion) = match self.nodes.0[self.node].send(&request, headers).await {
@@ -374,6 +406,7 @@ impl WorkloadClient {
             }
             Err(NoResponse::Lost(_)) => (0, Completion::Unknown),
         };
+
         *self.history.record().statuses.entry(status).or_default() += 1;
         if let Completion::Definite(json) = &completion
             && !request.contains("replication=async")
@@ -410,6 +443,7 @@ impl WorkloadClient {
     }
 }
 
+/// Classifies a response by the status table in `docs/promises.md`.
 fn classify(status: u16, json: Value) -> Completion {
     match status {
         429 | 503 => Completion::Rejected,

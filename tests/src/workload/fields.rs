@@ -1,5 +1,8 @@
-//! Writes values of different kinds to fields that no mapping declares, and checks at the end that
-//! each field has one type: every acknowledged value is found, and every refused one does not fit.
+//! Checks that all shards agree on the type of an inferred field.
+//!
+//! Clients race to write values of different types to fields that no mapping declares. At the end,
+//! every acknowledged value must be compatible with its field's final type and be found by a
+//! search, and every rejected value must be incompatible with that type.
 
 use std::collections::BTreeMap;
 
@@ -10,12 +13,12 @@ use super::client::Completion;
 use super::{History, WorkloadClient, is_complete};
 use crate::http::NodeClients;
 
-/// Steps after which the clients move on to a new field.
+/// The number of steps after which the clients move on to a new field.
 const STEPS_PER_FIELD: u64 = 100;
-/// Long runs use the fields again, so that they stay below the limit of an index.
+/// Long runs reuse field names, to stay below an index's limit on fields.
 const MAX_FIELDS: u64 = 200;
 
-/// The writes that got a definite answer, by index and field.
+/// The writes that got a definite response, by index and field.
 pub(super) type FieldHistory = BTreeMap<(String, String), Vec<FieldWrite>>;
 
 #[derive(Clone, Debug)]
@@ -41,7 +44,7 @@ impl WorkloadClient {
     }
 }
 
-/// Holds each write against the field's final type, and searches for its value.
+/// Checks each write against its field's final type, and searches for the acknowledged values.
 pub(super) async fn final_read(history: &History, nodes: &mut NodeClients) {
     let fields = history.record().fields.clone();
     for ((index, field), writes) in fields {
@@ -50,15 +53,17 @@ pub(super) async fn final_read(history: &History, nodes: &mut NodeClients) {
         let field_type = mapping.json[&index]["mappings"]["properties"][&field]["type"].clone();
         history.count_coverage("inferred fields widened", u64::from(field_type == "double"));
         let rejected = writes.iter().filter(|write| !write.is_acknowledged).count();
-        history.count_coverage("values refused by an inferred field", rejected as u64);
+        history.count_coverage("values rejected by an inferred field", rejected as u64);
+
         for FieldWrite { id, value, is_acknowledged } in &writes {
             if is_compatible(value, &field_type) != *is_acknowledged {
-                let outcome = if *is_acknowledged { "acknowledged" } else { "refused" };
+                let outcome = if *is_acknowledged { "acknowledged" } else { "rejected" };
                 let anomaly =
-                    format!("{value} in {index}/{id} was {outcome}, and {field} is {field_type}");
+                    format!("{value} in {index}/{id} was {outcome}, but {field} is {field_type}");
                 history.record().anomalies.push(anomaly);
             }
         }
+
         let mut ids_by_value: BTreeMap<String, Vec<&str>> = BTreeMap::new();
         for write in writes.iter().filter(|write| write.is_acknowledged) {
             ids_by_value.entry(write.value.to_string()).or_default().push(&write.id);

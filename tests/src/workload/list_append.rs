@@ -1,31 +1,37 @@
-//! A document that is only appended to, and the checkers that its final content makes possible.
+//! Checks the history of a list: a document that is only appended to.
+//!
+//! Each write appends a unique entry and creates one version, so the final list is a complete log
+//! of the writes that took effect. The checkers compare that log with what the clients were told.
+//! Jepsen's list-append workload uses the same idea.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-/// What a client was told of an append.
+/// The outcome of an append, as its client observed it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AppendOutcome {
     Acknowledged {
         version: u64,
     },
     Rejected,
-    /// No definite answer came, or it came under `replication=async`.
+    /// There was no definite response, or the write used `replication=async` and so may be lost.
     Unknown,
 }
 
 #[derive(Debug, Default)]
 pub struct ListHistory {
+    /// Each attempt to append an entry, with its outcome.
     pub appends: Vec<(u64, AppendOutcome)>,
+    /// The content that each read returned.
     pub reads: Vec<Vec<u64>>,
-    /// Pairs of entries that one bulk appended in this order.
+    /// Pairs of entries that one bulk request appended in this order.
     pub ordered: Vec<(u64, u64)>,
-    /// The content at the end.
+    /// The content at the end of the run.
     pub final_entries: Vec<u64>,
 }
 
-/// The content that a read shows.
+/// Returns the list in the response to a read.
 pub fn entries(found: &Value) -> Vec<u64> {
     found["_source"]["entries"].as_array().into_iter().flatten().filter_map(Value::as_u64).collect()
 }
@@ -56,10 +62,11 @@ impl ListHistory {
         let applied = self.appends.iter().find(|(entry, outcome)| {
             *outcome == AppendOutcome::Rejected && self.final_entries.contains(entry)
         });
-        applied.map_or(Ok(()), |(entry, _)| Err(format!("refused write {entry} was applied")))
+        applied.map_or(Ok(()), |(entry, _)| Err(format!("rejected write {entry} was applied")))
     }
 
-    /// Each write makes one version, so an acknowledged one must be at the place that it was told.
+    /// Each append creates one version, so the entry that was acknowledged as version n must be the
+    /// nth in the list.
     fn no_acknowledged_write_lost(&self) -> Result<(), String> {
         let lost = self.appends.iter().find(|(entry, outcome)| {
             matches!(outcome, AppendOutcome::Acknowledged { version } if self.final_entries.get(*version as usize - 1) != Some(entry))
@@ -67,9 +74,10 @@ impl ListHistory {
         lost.map_or(Ok(()), |(entry, _)| Err(format!("acknowledged write {entry} was lost")))
     }
 
+    /// Reads return only committed states, so each must be a prefix of the final list.
     fn no_read_undone(&self) -> Result<(), String> {
         let undone = self.reads.iter().find(|read| !self.final_entries.starts_with(read));
-        undone.map_or(Ok(()), |read| Err(format!("a read showed {read:?}, which was undone")))
+        undone.map_or(Ok(()), |read| Err(format!("a read returned {read:?}, which was undone")))
     }
 
     fn bulks_keep_their_order(&self) -> Result<(), String> {
@@ -103,9 +111,9 @@ mod tests {
         };
         assert_eq!(check(&[1, 3, 4, 5]), Ok(()));
         assert_eq!(check(&[1, 3, 3]).unwrap_err(), "write 3 was applied twice");
-        assert_eq!(check(&[1, 3, 2]).unwrap_err(), "refused write 2 was applied");
+        assert_eq!(check(&[1, 3, 2]).unwrap_err(), "rejected write 2 was applied");
         assert_eq!(check(&[3]).unwrap_err(), "acknowledged write 1 was lost");
-        assert_eq!(check(&[1]).unwrap_err(), "a read showed [1, 3], which was undone");
+        assert_eq!(check(&[1]).unwrap_err(), "a read returned [1, 3], which was undone");
         assert_eq!(check(&[1, 3, 5, 4]).unwrap_err(), "the bulk items (4, 5) were swapped");
     }
 }

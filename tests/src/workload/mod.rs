@@ -1,14 +1,63 @@
-//! Clients that use every kind of request at once and write down what they are told, and checkers
-//! that hold the record against the promises.
+//! The workload: concurrent clients that record a history, and checkers that verify it.
 //!
-//! Two kinds of document are used, each as a shard document and as a lock document. A *register*
-//! takes every operation and condition, and its history must be linearizable. A *ledger* is only
-//! appended to, so its final content shows exactly which writes took effect, and how often.
+//! The approach is Jepsen's. The clients use only the HTTP API, and record when each request
+//! started, when it ended and what it returned. Afterwards, the checkers decide whether a correct
+//! store could have produced that history. Neither looks inside a node, so the
+//! [simulator](crate::sim) and the [chaos run](crate::chaos) share them.
 //!
-//! They also race to decide the types of new [`fields`].
+//! # Three outcomes
 //!
-//! Other clients take [`locks`], and write under them. In the simulator, one more updates and
-//! deletes [`by_query`], and one takes [`backup`]s.
+//! Under faults, a client often does not learn whether its write took effect. Every request
+//! therefore completes in one of three ways, which Jepsen calls `ok`, `fail` and `info`:
+//!
+//! | completion | when | the checkers require |
+//! | --- | --- | --- |
+//! | definite | any other status, even 404 or 409 | The response was true during the request. |
+//! | rejected | 429, 503, or no connection | The write never takes effect. |
+//! | unknown | 500, or no response | The write takes effect at most once, at any later time. |
+//!
+//! A response that is wrong regardless of what else happened, such as an unexpected error, is
+//! recorded as an *anomaly* and fails the run.
+//!
+//! # The checkers
+//!
+//! Each kind of data is designed so that some class of bug leaves evidence in it.
+//!
+//! - A **register** (`register.rs`) is a document that gets every operation and condition. The
+//!   checker searches for an order of its operations that respects real time, and in which a
+//!   sequential model of a document returns the same responses. If there is none, the history is
+//!   not linearizable. Searches count as reads, and so must be as consistent as gets.
+//! - A **list** (`list_append.rs`) is a document that is only appended to, with a unique entry for
+//!   each write. A register forgets an overwritten value, but a list's final content shows exactly
+//!   which writes took effect, how often and in what order. This finds lost writes, duplicated
+//!   writes, and rejected writes that were applied.
+//! - Clients race to decide the types of new **fields** (`fields.rs`). Every acknowledged value
+//!   must be searchable, and every rejected value must be incompatible with the final type.
+//! - Other clients take **locks** (`locks/`), stall while they hold them, and write with their
+//!   fencing tokens. The checkers cover exclusion, expiry, queue order and fencing.
+//! - In the simulator, one more client updates and deletes [by query](by_query), and another takes
+//!   [backups](backup).
+//! - At the end, [`search`] must agree with get on every document.
+//!
+//! Checking linearizability takes exponential time in the worst case. So the clients contend for
+//! only a few documents at a time, and regularly move on to new ones, which keeps each history
+//! short. Most checkers have unit tests with invalid histories, to show that they can fail.
+//!
+//! # The indices
+//!
+//! | index | purpose |
+//! | --- | --- |
+//! | `docs` | Ordinary documents, replicated by primary-backup. |
+//! | `locks` | Lock documents, replicated by Raft. They get the same operations and checks. |
+//! | `brief` | Tombstones and idempotency keys that expire quickly, to exercise purging. |
+//! | `scratch-*` | Created and deleted repeatedly. A deleted index must never serve a read. |
+//!
+//! # Using the workload
+//!
+//! 1. Call [`create_indices`].
+//! 2. Run several [`WorkloadClient`]s that share one [`History`], and inject faults.
+//! 3. Stop the clients, heal the cluster, and call [`History::final_read`].
+//! 4. Call [`History::check`].
 
 pub mod backup;
 pub mod by_query;
@@ -32,10 +81,10 @@ pub use client::{ClientOptions, Role, WorkloadClient};
 use self::span::{TimeSpan, Timestamp};
 use crate::http::{HttpResponse, NodeClients};
 
-/// The indices that [`create_indices`] makes.
+/// The indices that [`create_indices`] creates.
 pub const INDICES: &str = "docs,locks,brief";
 
-/// For each document, the sequence number of each version that a write was acknowledged with.
+/// The acknowledged writes of each document: a map from version to sequence number.
 type AcknowledgedWrites = BTreeMap<String, BTreeMap<u64, u64>>;
 
 /// What the clients have seen.
@@ -43,7 +92,8 @@ type AcknowledgedWrites = BTreeMap<String, BTreeMap<u64, u64>>;
 struct HistoryData {
     /// Orders the starts and ends of all requests.
     logical_clock: i64,
-    /// Steps begun. It also numbers the values that are written, and picks the documents in use.
+    /// The number of steps that the clients have started. A step's number determines the values
+    /// that it writes, which makes them unique, and the documents that it uses.
     steps: u64,
     registers: BTreeMap<String, register::RegisterHistory>,
     lists: BTreeMap<String, list_append::ListHistory>,
@@ -54,19 +104,20 @@ struct HistoryData {
     acknowledged: AcknowledgedWrites,
     /// How often each case of the workload was reached.
     coverage: BTreeMap<&'static str, u64>,
-    /// Answers that no promise allows, whatever else happened.
+    /// Responses that are wrong regardless of the rest of the history.
     anomalies: Vec<String>,
-    /// How often each status came, with 0 for none.
+    /// How often each HTTP status was received. Status 0 counts requests without a response.
     statuses: BTreeMap<u16, u64>,
 }
 
-/// The record, shared by the clients.
+/// The history of a run. All clients record into clones of the same value.
 #[derive(Clone, Debug)]
 pub struct History {
     record: Arc<Mutex<HistoryData>>,
-    /// The first moment. It is read where the clients run, whose clock may be simulated.
+    /// The time of the first timestamp. It is set lazily, because it must be read where the clients
+    /// run, whose clock may be simulated.
     epoch: Arc<OnceLock<Instant>>,
-    /// How much of its time to live a lease is sure to last.
+    /// The fraction of its time to live that a lease is guaranteed to last, on the clients' clock.
     min_ttl_fraction: f64,
 }
 
@@ -77,15 +128,15 @@ impl Default for History {
 }
 
 impl History {
-    /// For nodes whose clocks may be faster than the clients' by the fraction `drift`. Up to 1%,
-    /// that must shorten no lease.
+    /// Creates a history for nodes whose clocks may run faster than the clients' clock by the
+    /// fraction `drift`. Pawl adds 1% to every lease, so a drift of up to 1% must not shorten any.
     pub fn with_drift(drift: f64) -> Self {
         let min_ttl_fraction = (1.01 / (1.0 + drift)).min(1.0);
         Self { record: Arc::default(), epoch: Arc::default(), min_ttl_fraction }
     }
 
     fn record(&self) -> MutexGuard<'_, HistoryData> {
-        self.record.lock().expect("no client panics")
+        self.record.lock().expect("the history is not poisoned")
     }
 
     fn logical_time(&self) -> i64 {
@@ -104,12 +155,12 @@ impl History {
         Timestamp { order: self.logical_time(), at: self.epoch.get_or_init(Instant::now).elapsed() }
     }
 
-    /// How often each status came, with 0 for a request that got no answer.
+    /// How often each HTTP status was received. Status 0 counts requests without a response.
     pub fn statuses(&self) -> BTreeMap<u16, u64> {
         self.record().statuses.clone()
     }
 
-    /// How often each case of backups, restores and requests by query was reached.
+    /// How often each case of backups, inferred fields and requests by query was reached.
     pub fn coverage(&self) -> BTreeMap<&'static str, u64> {
         self.record().coverage.clone()
     }
@@ -118,7 +169,8 @@ impl History {
         *self.record().coverage.entry(case).or_default() += times;
     }
 
-    /// Notes the version in the answer to a write, or in those to the items of a bulk.
+    /// Records the version and sequence number in the response to a write, or in each item of a
+    /// bulk response.
     fn record_acknowledged(&self, response: &Value) {
         let items = response["items"].as_array().into_iter().flatten();
         let items = items.filter_map(|item| item.as_object()?.values().next());
@@ -133,18 +185,22 @@ impl History {
         }
     }
 
-    /// The whole record as text, to compare two runs.
+    /// Returns the complete history as text, for comparing two runs.
     pub fn transcript(&self) -> String {
         format!("{:?}", self.record())
     }
 
-    /// Reads every document once more. The clients must have stopped.
+    /// Reads the final state of every document, which the checkers need. The clients must have
+    /// stopped.
     pub async fn final_read(&self, nodes: &mut NodeClients) {
         let (registers, lists): (Vec<String>, Vec<String>) = {
             let record = self.record();
             (record.registers.keys().cloned().collect(), record.lists.keys().cloned().collect())
         };
         let paths: Vec<&String> = registers.iter().chain(&lists).collect();
+
+        // The final read is one more get in each register's history, so the linearizability check
+        // also finds a last write that was lost.
         let start = self.logical_time();
         let documents = get_all(nodes, &paths).await;
         let end = self.logical_time();
@@ -161,10 +217,12 @@ impl History {
                 list.final_entries = list_append::entries(found);
             }
         }
+
         fields::final_read(self, nodes).await;
         locks::final_read(self, nodes).await;
         by_query::final_read(self, nodes).await;
         backup::final_read(self, nodes).await;
+
         for index in ["docs", "locks"] {
             let ids = paths.iter().filter_map(|path| path.strip_prefix(&format!("/{index}/_doc/")));
             let compared =
@@ -173,11 +231,11 @@ impl History {
         }
     }
 
-    /// Runs every checker. The error names the first promise that was broken.
+    /// Runs every checker. The error describes the first violation.
     pub fn check(&self) -> Result<()> {
         let record = self.record();
         if let Some(anomaly) = record.anomalies.first() {
-            bail!("an answer that no promise allows: {anomaly}");
+            bail!("a response that no guarantee allows: {anomaly}");
         }
         for (path, list) in &record.lists {
             list.check()
@@ -200,17 +258,17 @@ impl History {
     }
 }
 
-/// What the record calls a document.
+/// The path of a document, which is also its key in the history.
 fn path(index: &str, id: &str) -> String {
     format!("/{index}/_doc/{id}")
 }
 
-/// Whether a search or an mget succeeded in all its parts.
+/// Whether a search or an mget succeeded for every shard and document.
 fn is_complete(response: &HttpResponse) -> bool {
     response.status == 200 && !response.text.contains("\"error\"")
 }
 
-/// Gets documents by their paths, and repeats the request until it has an answer for each.
+/// Gets documents by their paths, and retries until it has a result for each.
 async fn get_all(nodes: &mut NodeClients, paths: &[&String]) -> Vec<Value> {
     let address = |path: &&String| {
         let (index, id) = path[1..].split_once("/_doc/").expect("a path names a document");
@@ -223,12 +281,14 @@ async fn get_all(nodes: &mut NodeClients, paths: &[&String]) -> Vec<Value> {
             nodes.retry_until(&format!("POST /_mget?timeout=2s {body}"), is_complete).await;
         documents.append(response.json["docs"].as_array_mut().expect("an mget lists documents"));
     }
-    assert_eq!(documents.len(), paths.len(), "an mget answers for each document");
+    assert_eq!(documents.len(), paths.len(), "an mget returns a result for each document");
     documents
 }
 
-/// Makes the indices, and waits until they are green.
+/// Creates the indices, and waits until they are green.
 pub async fn create_indices(nodes: &mut NodeClients, shards: u32, replicas: u32) {
+    // `docs` and `locks` keep their tombstones for the whole run, because the register model
+    // expects versions to continue after a delete.
     for (name, extra_settings) in [
         ("docs", r#""gc_deletes":"1d""#),
         ("locks", r#""gc_deletes":"1d","lock_documents":true"#),

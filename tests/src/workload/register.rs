@@ -1,4 +1,12 @@
-//! The model of one document, and the check that its history is linearizable.
+//! Checks that the history of one document is linearizable.
+//!
+//! [`Register`] is the sequential specification: what each operation returns, and how it changes
+//! the document's version and value. porcupine-rs searches for an order of the recorded operations
+//! that the specification accepts, and in which an operation that ended before another started
+//! comes first.
+//!
+//! Responses that change nothing (404, 409 and `noop`) are checked like any other, because clients
+//! act on them. A deposed primary that reports a conflict from stale data fails the check.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,6 +14,7 @@ use std::fmt;
 use porcupine_rs::{Model, Operation};
 use serde_json::Value;
 
+/// An operation on a register. A bare number is the value to write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RegisterOp {
     Get,
@@ -16,19 +25,22 @@ pub enum RegisterOp {
         version: u64,
         value: u64,
     },
-    /// With the stamp that came with this version.
+    /// A write with the `if_seq_no` and `if_primary_term` that were read together with `version`.
     PutIfStamp {
         version: u64,
         value: u64,
     },
+    /// A write with `version_type=external`.
     PutExternal {
         version: u64,
         value: u64,
     },
+    /// A partial update, which is a `noop` if the value is unchanged.
     Patch(u64),
     Increment,
 }
 
+/// The result of an operation, as a client observed it or as the model predicts it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RegisterResult {
     Found {
@@ -46,11 +58,12 @@ pub enum RegisterResult {
     Conflict {
         version: u64,
     },
-    /// It may take effect at any later time, or never.
+    /// The write may take effect at any later time, or never.
     Unknown,
 }
 
 impl RegisterResult {
+    /// Parses the response to a get.
     pub fn read(json: &Value) -> Self {
         match (json["_version"].as_u64(), json["_source"]["value"].as_u64()) {
             (Some(version), Some(value)) => Self::Found { version, value },
@@ -58,7 +71,7 @@ impl RegisterResult {
         }
     }
 
-    /// What a definite answer to a write says.
+    /// Parses a definite response to a write. Returns `None` if the response is unexpected.
     pub fn written(json: &Value) -> Option<Self> {
         let version = json["_version"].as_u64().unwrap_or(0);
         Some(match json["result"].as_str().or(json["error"]["type"].as_str())? {
@@ -74,7 +87,8 @@ impl RegisterResult {
     }
 }
 
-/// Version 0 is a document that never was. A tombstone has a version and no value.
+/// The model of one document. Version 0 means that the document has never existed. A tombstone has
+/// a version but no value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Register {
     version: u64,
@@ -82,6 +96,7 @@ pub struct Register {
 }
 
 impl Register {
+    /// Returns the result that `op` must have in this state, and the next state.
     fn apply(self, op: RegisterOp) -> (RegisterResult, Self) {
         let write_at = |version, value| {
             (
@@ -90,6 +105,7 @@ impl Register {
             )
         };
         let write = |value| write_at(self.version + 1, Some(value));
+
         match (op, self.value) {
             (RegisterOp::Get, Some(value)) => {
                 (RegisterResult::Found { version: self.version, value }, self)
@@ -133,12 +149,15 @@ impl Model for Register {
     }
 }
 
-/// The operations on one document. Refused ones are left out, since they must have no effect.
+/// The operations on one document. Rejected operations are omitted, so a rejected write that took
+/// effect shows up as a state that no operation explains.
 #[derive(Debug, Default)]
 pub struct RegisterHistory(Vec<Operation<Register>>);
 
 impl RegisterHistory {
     pub fn push(&mut self, start: i64, end: i64, op: RegisterOp, observed: RegisterResult) {
+        // A write with an unknown outcome never returns. The checker may then place it anywhere
+        // after its start, including after all other operations, where it has no visible effect.
         let return_time = if observed == RegisterResult::Unknown { i64::MAX } else { end };
         self.0.push(Operation {
             client_id: None,
@@ -150,6 +169,7 @@ impl RegisterHistory {
     }
 
     pub fn check(&self) -> Result<(), &'static str> {
+        // Linearizability implies this check, but a direct one is cheap and gives a clearer error.
         let mut contents = BTreeMap::new();
         for operation in &self.0 {
             if let RegisterResult::Found { version, value } = operation.op.1
@@ -158,6 +178,7 @@ impl RegisterHistory {
                 return Err("a version has two contents");
             }
         }
+
         porcupine_rs::check_operations(&self.0).then_some(()).ok_or("not linearizable")
     }
 }

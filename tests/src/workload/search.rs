@@ -1,4 +1,4 @@
-//! The checker that a search index holds just what its documents' table does.
+//! Checks that a search index holds exactly the documents that are in the table.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,8 +10,11 @@ use crate::http::NodeClients;
 const PAGE_SIZE: usize = 500;
 const FIELDS: [&str; 4] = ["_version", "_seq_no", "_primary_term", "_source"];
 
-/// Compares every hit of an index with a get, and so too the documents with the `known` ids, which
-/// may be deleted. Returns how many documents there are. Nobody may be writing.
+/// Compares every search hit in `index` with a get of the same document, and returns the number of
+/// documents. No writes may be in progress.
+///
+/// The `known` ids are compared too, and may include deleted documents. They reveal a document that
+/// search has missed altogether.
 pub async fn agrees_with_get(
     nodes: &mut NodeClients,
     index: &str,
@@ -22,7 +25,7 @@ pub async fn agrees_with_get(
     Ok(hits.len())
 }
 
-/// Every hit of an index, by its id.
+/// Pages through all the hits of an index, and returns them by id.
 pub(super) async fn hits(
     nodes: &mut NodeClients,
     index: &str,
@@ -43,7 +46,7 @@ pub(super) async fn hits(
     };
     if total != hits.len() {
         return Err(format!(
-            "search counts {total} documents in {index}, and has {} ids",
+            "search counts {total} documents in {index}, but returns {} ids",
             hits.len()
         ));
     }
@@ -63,7 +66,9 @@ pub(super) async fn compare_with_get(
         for (position, id) in ids.iter().enumerate() {
             let (got, found) = (&response["docs"][position], hits.get(id).unwrap_or(&Value::Null));
             if FIELDS.iter().any(|field| got[field] != found[field]) {
-                return Err(format!("a get of {index}/{id} has {got}, and search has {found}"));
+                return Err(format!(
+                    "a get of {index}/{id} returns {got}, but search returns {found}"
+                ));
             }
         }
     }

@@ -1,16 +1,16 @@
-//! When a request was under way.
+//! The interval during which a request was in flight.
 
 use std::time::Duration;
 
-/// A moment on the clients' one clock.
+/// An instant on the clock that all clients share.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Timestamp {
-    /// Orders moments that the clock cannot tell apart.
+    /// A logical time, which orders instants that the clock cannot tell apart.
     pub order: i64,
     pub at: Duration,
 }
 
-/// From the sending of a request to its answer.
+/// The interval from sending a request to receiving its response.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TimeSpan {
     pub start: Timestamp,
@@ -18,11 +18,13 @@ pub struct TimeSpan {
 }
 
 impl TimeSpan {
+    /// Whether this request ended before `other` started. If neither of two requests is before the
+    /// other, they were concurrent, and may have taken effect in either order.
     pub fn is_before(self, other: Self) -> bool {
         self.end.order < other.start.order
     }
 
-    /// For a request that may take effect at any later time.
+    /// Extends the span indefinitely, for a request that may take effect at any later time.
     pub fn open_ended(self) -> Self {
         Self { end: Timestamp { order: i64::MAX, ..self.end }, ..self }
     }

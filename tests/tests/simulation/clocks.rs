@@ -1,4 +1,4 @@
-//! A wrong wall clock purges nothing, and changes no answer.
+//! A wrong wall clock purges nothing early, and changes no response.
 
 use pawl_cluster::limits::Sizes;
 use serde_json::json;
@@ -7,7 +7,8 @@ use crate::scenario::Scenario;
 
 const TWO_DAYS_MS: i64 = 2 * 24 * 3_600_000;
 
-/// Increments a counter under one key, and returns the version in the answer.
+/// Increments a counter, always with the same idempotency key, and returns the version in the
+/// response.
 fn increment(scenario: &mut Scenario) -> u64 {
     let body = json!({ "script": "ctx._source.n++", "upsert": { "n": 1 } });
     scenario.run(async move |mut nodes| {
@@ -31,6 +32,9 @@ fn keys_and_tombstones_outlast_a_clock_that_jumps_or_is_wrong_at_a_start() {
         scenario.wait(5);
         assert_eq!(increment(&mut scenario), 1);
     }
+
+    // A tombstone that survived the jumps continues its version. Once enough time has really
+    // elapsed, tombstones are purged and versions start again.
     assert_eq!(scenario.request("PUT /docs/_doc/0 {}").json["_version"], 2);
     scenario.wait(65);
     assert_eq!(scenario.request("PUT /docs/_doc/1 {}").json["_version"], 1);
@@ -52,7 +56,7 @@ fn a_node_whose_clock_is_outvoted_uses_the_majority_time_for_now() {
         };
         assert_eq!(scenario.run(count), node + 1);
         scenario.cluster.bump_clock(node, -TWO_DAYS_MS);
-        // The others remember the wrong clock for a moment.
+        // The other nodes remember the wrong clock for a moment.
         scenario.wait(4);
     }
 }

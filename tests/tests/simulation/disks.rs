@@ -1,4 +1,4 @@
-//! Directed schedules of disk faults on whole nodes.
+//! Directed tests of disk faults on complete nodes.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use pawl_tests::sim::disk::{DirectoryKind, FileDamage, SyncSpeed};
 
 use crate::scenario::Scenario;
 
-/// A checkpoint after every few documents, so that the table has the only copy of most.
+/// Sizes that cause a checkpoint every few documents, so that most documents are only in the table.
 fn small_segments() -> Sizes {
     Sizes { journal_segment_bytes: 20_000, scrub_pause: Duration::from_secs(1), ..Sizes::default() }
 }
@@ -32,12 +32,15 @@ impl Scenario {
         catalog.members[&node].info.name[1..].parse().unwrap()
     }
 
+    /// Kills a node, salvages its journal, and restarts the node if the salvage succeeds.
     fn try_salvage(
         &mut self,
         node: usize,
         uses_incomplete: bool,
     ) -> Result<SalvageReport, SalvageError> {
         self.cluster.kill(node, KillType::Kill);
+
+        // The salvage runs outside the simulation, so it needs a disk without latency.
         let disk = self.cluster.disk(node).duplicate(0);
         let options = SalvageOptions { lost: Vec::new(), uses_incomplete, should_write: true };
         let report =
@@ -66,7 +69,7 @@ fn a_node_that_lost_an_incarnation_and_whose_clock_went_back_rejoins() {
     scenario.cluster.bump_clock(0, -3_600_000);
     scenario.cluster.start(0);
     scenario.wait(10);
-    assert_eq!(scenario.cluster.coverage()["restarts for an outdated boot"], 1);
+    assert_eq!(scenario.cluster.coverage()["restarts for an outdated incarnation"], 1);
     scenario.cluster.start(0);
     scenario.wait_until_green();
     scenario.assert_finds(20);
@@ -159,7 +162,8 @@ fn a_disk_without_a_free_byte_stops_no_node_and_no_shard() {
     scenario.write(0..50);
     let full = scenario.primary();
     for restarts in [false, true] {
-        // Again and again, since the node makes room by removing the journal's mirror.
+        // Refill the disk repeatedly, because the node frees space by removing the journal's
+        // mirror.
         for id in 0..8 {
             scenario.cluster.disk(full).set_free_bytes(Some(0));
             scenario.delete([id + 8 * usize::from(restarts)].into_iter());
@@ -204,7 +208,7 @@ fn whichever_disk_is_hung_or_slow_writes_continue_and_its_node_rejoins() {
         let mut scenario = Scenario::new(3, Sizes::default());
         scenario.wait_until_green();
         scenario.cluster.disk(node).set_speed(speed);
-        // Both a shard and Raft, within the time that a request may take here.
+        // Both a shard write and a metadata change must succeed within their timeouts.
         for request in ["PUT /docs/_doc/a?timeout=6s {}", "PUT /other?timeout=6s"] {
             let response =
                 scenario.run(async move |mut nodes| nodes.0[(node + 1) % 3].request(request).await);
@@ -290,7 +294,7 @@ impl Scenario {
         files.values().any(|bytes| bytes.windows(text.len()).any(|window| window == text))
     }
 
-    /// Makes the index `other` with one document, and waits until that is flushed.
+    /// Creates the index `other` with one document, and waits until the document is flushed.
     fn write_other(&mut self, replicas: usize, id: usize) {
         let settings = format!(r#"{{"number_of_shards":1,"number_of_replicas":{replicas}}}"#);
         self.retry_until_ok(format!(r#"PUT /other {{"settings":{settings}}}"#));
@@ -323,7 +327,8 @@ fn a_copy_that_is_down_is_kept_while_it_has_the_last_intact_value_of_a_row() {
     scenario.write_other(1, 7);
     let holders: Vec<usize> = (0..3).filter(|node| scenario.table_holds(*node, 7)).collect();
     let [damaged, down] = holders[..] else { panic!("{holders:?}") };
-    // Enough for the journals to be replaced, and a restart for the log in memory.
+    // Leave the table as the row's only source: write enough to replace the journals, and restart
+    // the node to clear its in-memory log.
     scenario.write_segments();
     scenario.cluster.kill(damaged, KillType::Kill);
     scenario.cluster.start(damaged);

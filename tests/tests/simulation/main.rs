@@ -1,4 +1,7 @@
-//! Tests in the simulator.
+//! Tests that run in the simulator.
+//!
+//! `seeds` runs random fault schedules. The other modules are directed tests, which script one
+//! schedule each, mostly through a `Scenario`.
 
 mod clocks;
 mod disks;

@@ -1,4 +1,7 @@
-//! Batches overtake each other on their way to the replicas, and nothing else goes wrong.
+//! Replication batches overtake each other on their way to the replicas, with no other fault.
+//!
+//! A replica must drop a stale write that arrives after a newer one. The test polls every node's
+//! local copy while clients write, and checks that no version ever decreases.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -19,14 +22,14 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Default, PartialEq)]
 struct Observations {
-    /// For each node and document, every version that its newest state was seen to take.
+    /// For each node and document, the successive versions that local reads returned.
     versions: BTreeMap<(usize, &'static str), Vec<u64>>,
-    /// For each node, the documents at the end.
+    /// For each node, the documents at the end of the run.
     copies: Vec<Vec<Option<Document>>>,
     stale_writes_dropped: u64,
 }
 
-/// A node's own newest state of a document.
+/// Reads a document from the node's own copy, including uncommitted writes.
 async fn latest_local(node: &Client, id: &str) -> Option<Document> {
     let action = Some(Action::Get(Get::default()));
     let operation =
@@ -113,8 +116,8 @@ fn no_replica_regresses_when_batches_are_reordered() {
         let observed = run(seed);
         for ((node, id), versions) in &observed.versions {
             let regression = versions.windows(2).find(|pair| pair[0] > pair[1]);
-            assert_eq!(regression, None, "document {id} stepped back on node {node}");
-            assert!(versions.len() > 20, "the watcher saw little: {versions:?}");
+            assert_eq!(regression, None, "document {id} regressed on node {node}");
+            assert!(versions.len() > 20, "the watcher saw too few versions: {versions:?}");
         }
         assert!(observed.stale_writes_dropped > 0, "no batch overtook another");
         assert!(

@@ -17,7 +17,7 @@ use rand::distr::{Alphanumeric, SampleString};
 use serde_json::json;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
-/// So many documents make a search segment that is large enough for a file.
+/// This many documents make a search segment that is large enough to be written to a file.
 pub const SEGMENT_DOCUMENTS: usize = 50;
 
 /// A cluster with the index `docs`, which has one shard and a copy on every node.
@@ -40,6 +40,7 @@ impl Scenario {
         scenario
     }
 
+    /// Runs the simulation until `work` finishes, and returns its result.
     pub fn run<T: 'static>(&mut self, work: impl AsyncFnOnce(NodeClients) -> T + 'static) -> T {
         let nodes = self.cluster.client_factory(TIMEOUT)();
         let result = Rc::new(RefCell::new(None));
@@ -66,7 +67,7 @@ impl Scenario {
         assert_eq!(self.retry_until_ok(format!("POST /docs/_bulk {lines}")).json["errors"], false);
     }
 
-    /// What a document holds: 1,000 bytes that do not compress.
+    /// The content of a document: 1,000 incompressible bytes.
     pub fn padding(id: usize) -> String {
         Alphanumeric.sample_string(&mut Rng::seed_from_u64(id as u64), 1000)
     }
@@ -91,6 +92,7 @@ impl Scenario {
         }
     }
 
+    /// Asserts that search finds this many documents, and agrees with get on each.
     pub fn assert_finds(&mut self, documents: usize) {
         let check = async |mut nodes| agrees_with_get(&mut nodes, "docs", [].into()).await;
         assert_eq!(self.run(check), Ok(documents));
@@ -104,6 +106,7 @@ impl Scenario {
         self.cluster.disk(node).blob_store()
     }
 
+    /// Kills node 0, and starts it again.
     pub fn restart(&mut self) {
         self.cluster.kill(0, KillType::Kill);
         self.cluster.start(0);

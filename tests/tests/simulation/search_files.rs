@@ -1,4 +1,4 @@
-//! Search files that are damaged, have no room, or hold deleted documents, and nothing else goes wrong.
+//! Directed tests of search files that are damaged, run out of space or hold deleted documents.
 
 use std::time::Duration;
 
@@ -127,12 +127,13 @@ fn every_copy_reclaims_the_space_of_deleted_documents_and_indices() {
     let mut scenario = Scenario::new(3, with_scrub_pause(NEVER));
     scenario.retry_until_ok(r#"PUT /docs/_settings {"refresh_interval":-1}"#.into());
     scenario.write(0..1000);
-    // This search leaves a view behind, for later ones that may lag.
+    // This search leaves an index snapshot behind, for later searches that are allowed to lag.
     scenario.retry_until_ok("POST /docs/_refresh".into());
     scenario.retry_until_ok("POST /docs/_search".into());
     scenario.wait(10);
     let full = scenario.blob_store(0).used_bytes();
-    // A fifth is less than what a busy copy rewrites a segment for.
+    // Deleting a fifth of the documents is below the threshold at which a busy copy rewrites a
+    // segment.
     for (remainders, percent_left) in [(0..1, 80), (1..3, 40)] {
         scenario.delete((0..1000).filter(|id| remainders.contains(&(id % 5))));
         scenario.wait(20);
@@ -185,7 +186,7 @@ fn segments_wait_in_memory_until_the_disk_accepts_writes() {
 
 #[test]
 fn on_a_full_disk_searches_fail_deletes_free_space_and_indexing_resumes() {
-    // The documents that were left out are found by their keys, or else by a scan.
+    // Skipped documents are found again by their keys or, with no room for a backlog, by a scan.
     for search_backlog_bytes in [1 << 20, 0] {
         let sizes =
             Sizes { search_unwritten_bytes: 0, search_backlog_bytes, ..with_scrub_pause(NEVER) };
@@ -212,7 +213,7 @@ fn on_a_full_disk_searches_fail_deletes_free_space_and_indexing_resumes() {
 
 #[test]
 fn a_row_that_cannot_be_read_fails_searches_until_it_can() {
-    // The row is met by a look-up of its key, or by a scan.
+    // The indexer reaches the row by its key or, with no room for a backlog, by a scan.
     for search_backlog_bytes in [1 << 20, 0] {
         let sizes = Sizes {
             search_buffered_bytes: 0,

@@ -1,29 +1,30 @@
-//! A fixed sample of the simulator's seeds.
+//! Runs a fixed sample of simulator seeds, and checks both their results and their coverage.
 
 use pawl_cluster::counters::Counter;
 use pawl_tests::sim::{self, Workload::*};
 
+/// Coverage labels that at least one run must reach, separated by a comma and a space.
 const FAULTS_AND_STATUSES: &str = "kills, power cuts, power cuts of the whole cluster, pauses, \
     crashes of one new primary after another, graceful stops, partitions of one node, \
     partitions of two nodes, partial partitions, one-way partitions, \
-    primaries cut from their replicas, frames lost, frames delayed, \
+    primaries cut off from their replicas, frames lost, frames delayed, \
     frames duplicated, nodes stopped by a failed sync, full disks, lost disks, hung disks, slow disks, \
     power cuts at a system call, lost table files, lost manifests, damage to one table, \
     damage to the tables of several nodes, damage to one copy of a journal, \
     journal tails silently lost, tables silently rolled back, disks silently rolled back, \
     damaged search files, jumps of one wall clock, jumps of all wall clocks, \
-    damaged journals noticed, joins, removals of a running node, removals of a dead node, \
+    damaged journals detected, joins, removals of a running node, removals of a dead node, \
     changes of number_of_replicas, status 404, status 409, status 429, status 500, status 503";
 
 const WORKLOAD_CASES: &str = "backups, backup pages after the first of a shard, \
     backups during which a write was acknowledged, backup pages requested again, \
     restores, faults during restores, documents restored, \
     documents updated by query, documents deleted by query, conflicts in requests by query, \
-    requests by query with an unknown outcome, repeated requests by query that were answered, \
-    values refused by an inferred field, inferred fields widened";
+    requests by query with an unknown outcome, resent requests by query that got a response, \
+    values rejected by an inferred field, inferred fields widened";
 
-/// No fault in a run damages a row on every copy, and a resignation is too rare for a sample.
-/// Directed tests reach both.
+/// The counters that may stay at zero. No fault in a run damages a row on every copy, and a
+/// resignation is too rare for a small sample. Directed tests cover both.
 const UNCOVERED: [Counter; 2] = [Counter::RowsLost, Counter::Resignations];
 
 #[test]
@@ -31,6 +32,7 @@ fn a_sample_of_seeds_upholds_every_guarantee_and_covers_the_rare_paths() {
     let samples = [(Documents, 0..120), (Locks, 0..20)];
     let coverage =
         samples.map(|(workload, seeds)| sim::run_seeds(workload, seeds, 2, 1, false).unwrap());
+
     let counters =
         Counter::ALL.iter().filter(|it| !UNCOVERED.contains(it)).map(|counter| counter.name());
     let expected =
@@ -43,7 +45,7 @@ fn a_sample_of_seeds_upholds_every_guarantee_and_covers_the_rare_paths() {
 
 #[test]
 fn the_same_seed_gives_the_same_run() {
-    // Side by side, so that whatever depends on the machine's timing has cause to differ.
+    // Run in parallel, so that anything that depends on real timing is likely to differ.
     sim::run_seeds(Documents, 120..136, 4, 1, true).unwrap();
     sim::run_seeds(Locks, 20..22, 2, 1, true).unwrap();
     assert!(sim::run(Documents, 1).unwrap() != sim::run(Documents, 2).unwrap());

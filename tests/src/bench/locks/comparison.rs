@@ -1,4 +1,4 @@
-//! The same loads on Pawl's locks and on etcd's, in turns.
+//! Runs the same loads on Pawl's locks and on etcd's, in alternating rounds.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -17,16 +17,17 @@ const ROUNDS: usize = 3;
 const LOADS: [LockLoad; 4] =
     [LockLoad::Cycles(63), LockLoad::Cycles(1), LockLoad::HandOver(3), LockLoad::HandOver(63)];
 
-/// So many clients, spread over the nodes, take a lock and release it at once.
+/// A number of clients, spread over the nodes, that each acquire a lock and release it immediately.
 #[derive(Clone, Copy, Debug)]
 enum LockLoad {
-    /// Each has its own. A sample is the time for both steps.
+    /// Each client has its own lock. A sample is the time to acquire and release it.
     Cycles(usize),
-    /// All want the same. A sample lasts from sending a release to the next holder's answer.
+    /// All clients contend for one lock. A sample is the time from sending a release until the next
+    /// holder receives its grant.
     HandOver(usize),
 }
 
-/// Prints the middle one of three rounds of each load. `etcd` may be empty.
+/// Prints the median of three rounds of each load. If `etcd` is empty, only Pawl is measured.
 pub async fn compare_with_etcd(program: &Path, etcd: &[String], duration: Duration) -> Result<()> {
     let cluster = Cluster::start(program, NODES, &[]).await;
     let channels = try_join_all(etcd.iter().map(|url| Channel::connect(url))).await?;
@@ -36,7 +37,8 @@ pub async fn compare_with_etcd(program: &Path, etcd: &[String], duration: Durati
             LockLoad::HandOver(count) => (count, &[LockMethod::Service][..]),
         };
         let mut rounds = BTreeMap::<String, Vec<Vec<Duration>>>::new();
-        // The first node changes with the round, so that a lone client is once at each leader.
+        // Each round starts at a different node, so that a single client is connected to each
+        // system's leader in one round.
         for first in 0..ROUNDS {
             let clients = (first..first + count).map(|it| PawlLockClient {
                 http: cluster.client(it % NODES),
@@ -53,6 +55,7 @@ pub async fn compare_with_etcd(program: &Path, etcd: &[String], duration: Durati
                 rounds.entry(format!("etcd {lock_method:?}")).or_default().push(samples);
             }
         }
+
         for (system, mut rounds) in rounds {
             rounds.sort_by_key(Vec::len);
             let rates: Vec<u64> =
@@ -60,7 +63,9 @@ pub async fn compare_with_etcd(program: &Path, etcd: &[String], duration: Durati
             let samples = &mut rounds[ROUNDS / 2];
             samples.sort();
             let [median, p99] = [50, 99].map(|percent| samples[samples.len() * percent / 100]);
-            println!("{load:?}, {system}: {rates:?} a second; median {median:.2?}, p99 {p99:.2?}");
+            println!(
+                "{load:?}, {system}: {rates:?} per second; median {median:.2?}, p99 {p99:.2?}"
+            );
         }
     }
     Ok(())
@@ -71,7 +76,8 @@ async fn run<L: LockClient>(
     clients: Vec<L>,
     duration: Duration,
 ) -> Result<Vec<Duration>> {
-    let (samples, released_at) = (RefCell::new(Vec::new()), Cell::new(None));
+    let samples = RefCell::new(Vec::new());
+    let released_at = Cell::new(None);
     let end = Instant::now() + duration;
     let work = async |(number, mut client): (usize, L)| {
         let name = match load {

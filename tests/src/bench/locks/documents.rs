@@ -1,4 +1,4 @@
-//! What lock documents at their limit cost a cluster.
+//! Measures a cluster whose lock documents have reached their total size limit.
 
 use std::path::Path;
 use std::time::Instant;
@@ -12,13 +12,13 @@ use crate::bench::failover::{FailoverCounts, finish_and_check};
 use crate::http::HttpClient;
 use crate::process::Cluster;
 
-/// The documents of one bulk take about this much, and are at most as many as the next.
+/// The approximate size of one bulk request, unless [`MAX_BULK_ITEMS`] limits it first.
 const BULK_BYTES: usize = 1 << 20;
 const MAX_BULK_ITEMS: usize = 1000;
 
 /// Writes lock documents of about `bytes` each until they are rejected, overwrites them all twice,
-/// and adds a node, which gets them as a Raft snapshot. Meanwhile a client writes to a shard, and
-/// is timed.
+/// and adds a node, which receives them as a Raft snapshot. Meanwhile, a client's writes to a shard
+/// are timed.
 pub async fn documents(program: &Path, bytes: usize) -> Result<()> {
     let mut cluster = Cluster::start(program, 3, &[]).await;
     let mut http = cluster.client(0);
@@ -38,7 +38,10 @@ pub async fn documents(program: &Path, bytes: usize) -> Result<()> {
     let count = write_until_rejected(&mut http, bytes).await?;
     report(&format!("wrote {count} lock documents of {bytes} bytes, up to 429"), &cluster, 3);
     for _ in 0..2 {
-        ensure!(write_until_rejected(&mut http, bytes).await? == count, "an overwrite is rejected");
+        ensure!(
+            write_until_rejected(&mut http, bytes).await? == count,
+            "an overwrite was rejected"
+        );
     }
     report("overwrote them twice", &cluster, 3);
 
@@ -51,14 +54,14 @@ pub async fn documents(program: &Path, bytes: usize) -> Result<()> {
     report(&format!("a fourth node joined through {installed} snapshot"), &cluster, 4);
 
     let totals = finish_and_check(&cluster, "counter", load).await?;
-    println!("{}; writes to a shard meanwhile: {totals:?}", before.format_since(&cluster).await);
+    println!("{}; concurrent writes to a shard: {totals:?}", before.format_since(&cluster).await);
 
     for node in 0..4 {
         cluster.kill(node);
         cluster.start_node(node);
     }
     cluster.wait_until_green().await;
-    report("all were killed and started again", &cluster, 4);
+    report("killed and restarted every node", &cluster, 4);
     Ok(())
 }
 
@@ -77,5 +80,5 @@ async fn write_until_rejected(http: &mut HttpClient, bytes: usize) -> Result<usi
             }
         }
     }
-    anyhow::bail!("the cluster took more lock documents than their limit")
+    anyhow::bail!("the cluster accepted more lock documents than their limit")
 }

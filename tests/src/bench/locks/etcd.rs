@@ -1,4 +1,5 @@
-//! etcd's two ways to lock, over gRPC. The messages have only the fields that are used here.
+//! A minimal gRPC client for etcd's two ways to lock. The messages declare only the fields that are
+//! used here.
 
 use anyhow::{Context, Result, ensure};
 use bytes::{BufMut, Bytes};
@@ -52,16 +53,16 @@ impl Channel {
     }
 }
 
-/// How a [`EtcdSession`] locks.
+/// How an [`EtcdSession`] acquires a lock.
 #[derive(Clone, Copy, Debug)]
 pub enum LockMethod {
     /// Through the lock service, which queues.
     Service,
-    /// By creating a key if it is missing. This is the least that a lock can cost, and cannot wait.
+    /// By creating a key if it is missing. This is the cheapest possible lock, but it cannot wait.
     Transaction,
 }
 
-/// A client with a lease. It is granted once, outside of what is timed.
+/// A client with an etcd lease. The lease is granted once, before the measurement starts.
 pub struct EtcdSession {
     channel: Channel,
     lease: i64,

@@ -1,4 +1,4 @@
-//! What very many leases and waiters cost a cluster.
+//! Measures a cluster with very many leases and waiters.
 
 use std::fs::read_dir;
 use std::path::Path;
@@ -24,17 +24,23 @@ const HOLDERS: usize = 63;
 const TTL_SECONDS: u64 = 60;
 const RENEWAL_DURATION: Duration = Duration::from_secs(2 * TTL_SECONDS);
 
-/// Takes `leases` leases, puts `waiters` requests behind them, renews them for two of their
-/// lifetimes and lets them run out. Meanwhile a client writes to a shard, and is timed.
+/// Acquires `leases` leases, queues `waiters` requests behind them, renews the leases for twice
+/// their time to live, and then lets them expire. Meanwhile, a client's writes to a shard are
+/// timed.
 ///
-/// The waiters are at two nodes, since the third is restarted. Half wait for the same lock.
+/// The waiters connect to two of the nodes, because the third is restarted. Half of them wait for
+/// the same lock.
 pub async fn many_leases(program: &Path, leases: usize, waiters: usize) -> Result<()> {
     ensure!(waiters <= leases, "there are more waiters than leases");
+
+    // Each waiter needs its own connection.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+
     let mut cluster = Cluster::start(program, NODES.len(), &[]).await;
     cluster.client(0).request("PUT /counter").await;
-    let (load, mut start) = (CounterLoad::start(&cluster, "counter", &[0], 1), Instant::now());
+    let load = CounterLoad::start(&cluster, "counter", &[0], 1);
+    let mut start = Instant::now();
     load.wait_for(1).await;
     let before = failovers(&cluster).await;
     let mut report = |step: &str, cluster: &Cluster| {
@@ -44,18 +50,19 @@ pub async fn many_leases(program: &Path, leases: usize, waiters: usize) -> Resul
     };
 
     let acquire_leases = async |number: usize| {
-        let (mut holder, mut tokens) =
-            (lock_client(&cluster, number % NODES.len(), number), Vec::new());
+        let mut holder = lock_client(&cluster, number % NODES.len(), number);
+        let mut tokens = Vec::new();
         for lock in (number..leases).step_by(HOLDERS) {
             tokens.push(holder.acquire(&lock_name(lock)).await?);
         }
         anyhow::Ok((holder, tokens))
     };
     let mut holders = try_join_all((0..HOLDERS).map(acquire_leases)).await?;
-    report(&format!("took {leases} leases"), &cluster);
+    report(&format!("acquired {leases} leases"), &cluster);
 
     let follower = if cluster.leader().await == 1 { 2 } else { 1 };
-    let (remaining, mut queue) = ([0, 3 - follower], JoinSet::new());
+    let remaining = [0, 3 - follower];
+    let mut queue = JoinSet::new();
     for number in 0..waiters {
         let mut waiter = lock_client(&cluster, remaining[number / 2 % 2], HOLDERS + number);
         queue.spawn(async move {
@@ -63,7 +70,8 @@ pub async fn many_leases(program: &Path, leases: usize, waiters: usize) -> Resul
                 waiter.acquire(&lock_name(if number % 2 == 0 { 0 } else { number })).await?;
             waiter.release(token).await
         });
-        // So as not to overrun the listening socket.
+        // Wait for every hundred waiters to be queued, so that the listen backlog does not
+        // overflow.
         if number % 100 == 99 || number + 1 == waiters {
             let requested_at = Instant::now();
             while cluster.sum_counter("locks", "waits").await <= number as u64 {
@@ -83,16 +91,20 @@ pub async fn many_leases(program: &Path, leases: usize, waiters: usize) -> Resul
         anyhow::Ok(count)
     };
     let renewals: u64 = try_join_all(holders.iter_mut().map(renew)).await?.into_iter().sum();
-    report(&format!("renewed {} leases a second", renewals / RENEWAL_DURATION.as_secs()), &cluster);
+    report(
+        &format!("renewed {} leases per second", renewals / RENEWAL_DURATION.as_secs()),
+        &cluster,
+    );
 
     let journal = cluster.data_dir(follower).join("journal");
     fill_journal(&journal, &mut holders).await?;
     let early = queue.try_join_next();
     ensure!(early.is_none(), "a waiter has left the queue: {early:?}");
-    report("renewed on, to fill a follower's journal", &cluster);
+    report("kept renewing, to fill a follower's journal", &cluster);
     let mut failover_count = failovers(&cluster).await - before;
 
-    // The follower misses more than the leader's log keeps, and so is sent the whole table.
+    // The follower misses more entries than the leader's log keeps, so it is sent the entire lock
+    // table as a snapshot.
     let totals = finish_and_check(&cluster, "counter", load).await?;
     cluster.kill(follower);
     let mut renewers = holders.iter().map(|_| lock_client(&cluster, 0, 0)).collect::<Vec<_>>();
@@ -105,20 +117,24 @@ pub async fn many_leases(program: &Path, leases: usize, waiters: usize) -> Resul
         };
     try_join_all(renewers.iter_mut().zip(&holders).map(renew_all)).await?;
     let journal_mib = file_sizes(&journal)?.iter().sum::<u64>() >> 20;
-    report(&format!("killed it at {journal_mib} MiB, and renewed without it"), &cluster);
+    report(
+        &format!("killed the follower with a {journal_mib} MiB journal, and kept renewing"),
+        &cluster,
+    );
+
     let (before, snapshots_before) = (failovers(&cluster).await, snapshots(&cluster).await);
     cluster.start_node(follower);
     cluster.wait_until_green().await;
     let installed = snapshots(&cluster).await - snapshots_before;
-    report(&format!("it came back through {installed} snapshot"), &cluster);
+    report(&format!("the follower rejoined through {installed} snapshot"), &cluster);
 
     queue.join_all().await.into_iter().collect::<Result<()>>()?;
     while cluster.client(0).request("GET /_lock?size=1").await.json["locks"][0].is_object() {
         sleep(Duration::from_millis(100)).await;
     }
-    report("the leases ran out, and each waiter had its turn", &cluster);
+    report("the leases expired, and every waiter got its lock", &cluster);
     failover_count += failovers(&cluster).await - before;
-    println!("{failover_count} elections and promotions; writes beside the renewals: {totals:?}");
+    println!("{failover_count} elections and promotions; writes during the renewals: {totals:?}");
     Ok(())
 }
 
@@ -135,7 +151,8 @@ fn lock_client(cluster: &Cluster, node: usize, number: usize) -> PawlLockClient 
     }
 }
 
-/// Renews until a journal is about to start anew, which is when a restart has the most to replay.
+/// Renews leases until a journal is about to start a new segment, which is when a restart has the
+/// most to replay.
 async fn fill_journal(journal: &Path, holders: &mut [(PawlLockClient, Vec<String>)]) -> Result<()> {
     let start = Instant::now();
     for position in (0..holders[0].1.len()).cycle() {
@@ -153,7 +170,7 @@ async fn fill_journal(journal: &Path, holders: &mut [(PawlLockClient, Vec<String
     Ok(())
 }
 
-/// A file that cannot be looked at has just been removed.
+/// Returns the sizes of the files in a directory, skipping any that are removed during the scan.
 fn file_sizes(directory: &Path) -> Result<Vec<u64>> {
     Ok(read_dir(directory)?.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).collect())
 }

@@ -1,4 +1,4 @@
-//! Measurements of the lock service.
+//! Benchmarks of the lock service and of lock documents.
 
 mod comparison;
 mod documents;
@@ -14,12 +14,12 @@ use crate::http::HttpClient;
 
 /// One client of a lock service.
 trait LockClient {
-    /// Waits for a lock, and returns what releases it.
+    /// Waits for a lock, and returns the handle that releases it.
     async fn acquire(&mut self, name: &str) -> Result<String>;
     async fn release(&mut self, handle: String) -> Result<()>;
 }
 
-/// A client of Pawl's.
+/// A client of Pawl's lock service.
 struct PawlLockClient {
     http: HttpClient,
     name: String,
@@ -27,7 +27,7 @@ struct PawlLockClient {
 }
 
 impl PawlLockClient {
-    /// Returns the answer's body, if it is a success.
+    /// Sends a request that must succeed, and returns the response body.
     async fn request(&mut self, request: &str) -> Result<serde_json::Value> {
         let response = self.http.send(request, &[]).await;
         let response = response.map_err(|error| anyhow::anyhow!("{request}: {error:?}"))?;

@@ -1,4 +1,7 @@
-//! The calls that the storage code makes on a simulated disk.
+//! Implements the storage traits [`Directory`] and [`File`] on the simulated disk.
+//!
+//! The message of an injected power cut or sync failure must contain "simulated". That is how the
+//! simulator tells the resulting halt from one that a bug caused.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -26,7 +29,7 @@ struct SimFile {
 }
 
 impl Device {
-    /// Counts a call that changes something, and fails it if the power has gone.
+    /// Counts a mutating call, or fails it if the power has been cut.
     fn begin_call(&mut self) -> io::Result<()> {
         if self.calls_until_power_cut == Some(0) {
             return Err(io::Error::other("the simulated power has failed"));
@@ -38,9 +41,11 @@ impl Device {
 }
 
 impl SimDisk {
-    /// Takes the time of a sync. One that fails may have written anything.
+    /// Waits for as long as a sync takes. If the sync fails, the changes stay pending, so any of
+    /// them may or may not reach the disk.
     async fn wait_for_sync(&self) -> io::Result<()> {
         self.device().begin_call()?;
+
         let extra_latency =
             if let SyncSpeed::Slow(time) = self.device().speed { time } else { Duration::ZERO };
         let latency = self.latency() + extra_latency;
@@ -50,6 +55,7 @@ impl SimDisk {
         while self.device().speed == SyncSpeed::Hung {
             sleep(Duration::from_millis(50)).await;
         }
+
         match std::mem::take(&mut self.device().fails_next_sync) {
             true => Err(io::Error::other("the simulated sync failed")),
             false => Ok(()),
@@ -143,7 +149,7 @@ impl File for SimFile {
 
     fn evict(&self, _: u64, _: usize) {}
 
-    /// A write that runs out of space fills what there is.
+    /// A write that runs out of space stores the bytes that fit, and then fails.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let mut device = self.disk.device();
         device.begin_call()?;

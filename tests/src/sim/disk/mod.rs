@@ -1,8 +1,16 @@
-//! A disk with a file system, on which the shipped journal and table run.
+//! A simulated disk and file system, on which the production journal and table run.
 //!
-//! A power cut can strike at any call, and then loses, tears or keeps each unsynced write and each
-//! unsynced change of a name. The disk can also be slow, hung or full, fail a sync, damage what it
-//! holds, and go back to an earlier state.
+//! Storage code is correct only if it assumes no more than a file system guarantees: a write is
+//! durable once its file has been synced, and a creation, rename or removal once its directory has
+//! been synced. This disk guarantees exactly that. A power cut can occur at any call. It loses,
+//! tears or keeps each unsynced write, and loses or keeps each unsynced directory change,
+//! independently of the others. A missing sync therefore soon shows up as lost data.
+//!
+//! The disk can also be slow, hung or full, fail a sync, corrupt its files, and roll back to an
+//! earlier state.
+//!
+//! This file has the controls that tests and the nemesis use. `calls.rs` implements the storage
+//! traits, and `volatile.rs` tracks what is durable.
 
 mod calls;
 mod volatile;
@@ -21,9 +29,9 @@ use crate::Rng;
 
 const PAGE_BYTES: usize = 4096;
 
-/// One of a node's two folders.
+/// One of a node's two storage directories.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "each is what its name says")]
+#[allow(missing_docs, reason = "the variant names are self-explanatory")]
 pub enum DirectoryKind {
     Journal,
     Table,
@@ -32,30 +40,30 @@ pub enum DirectoryKind {
 /// How long a disk's syncs take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SyncSpeed {
-    /// No longer than its plan says.
+    /// Syncs take the disk's usual latency.
     Normal,
-    /// So much longer.
+    /// Syncs take this much longer than usual.
     Slow(Duration),
-    /// Until its speed is set again.
+    /// Syncs block until the speed is changed.
     Hung,
 }
 
-/// What a disk can do to a file, at some byte.
+/// A kind of damage to a file, at some offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileDamage {
-    /// One bit changes.
+    /// One bit is flipped.
     BitFlip,
-    /// The page holds zeros.
+    /// The page that contains the offset is zeroed.
     ZeroPage,
-    /// The page cannot be read.
+    /// The page that contains the offset cannot be read until it is rewritten.
     BadSector,
-    /// The file ends there.
+    /// The file is truncated at the offset.
     Truncate,
-    /// The file is gone.
+    /// The file is removed.
     Remove,
 }
 
-/// What a disk had made durable at some moment.
+/// The durable content of a disk at one moment.
 #[derive(Clone, Debug)]
 pub struct DiskImage([BTreeMap<String, Vec<u8>>; 2]);
 
@@ -68,7 +76,7 @@ struct Device {
     speed: SyncSpeed,
     capacity_bytes: Option<u64>,
     fails_next_sync: bool,
-    /// The calls so far that change something, syncs included.
+    /// The number of mutating calls so far, including syncs.
     calls: u64,
     calls_until_power_cut: Option<u64>,
     garbled_text: Option<&'static [u8]>,
@@ -89,12 +97,13 @@ impl Device {
     }
 }
 
-/// One node's disk. It outlives the node's crashes.
+/// One node's disk, which outlives the node's crashes. Clones refer to the same disk.
 #[derive(Clone, Debug)]
 pub struct SimDisk(Arc<Mutex<Device>>);
 
 impl SimDisk {
-    /// An empty disk whose syncs take up to `max_latency_ms`, and now and then ten times that.
+    /// Creates an empty disk whose syncs take up to `max_latency_ms`, or occasionally up to ten
+    /// times as long.
     pub fn new(seed: u64, max_latency_ms: u64) -> Self {
         Self(Arc::new(Mutex::new(Device {
             directories: Default::default(),
@@ -110,24 +119,25 @@ impl SimDisk {
         })))
     }
 
-    /// A folder on it.
+    /// Returns one of the disk's directories.
     pub fn directory(&self, kind: DirectoryKind) -> Arc<dyn Directory> {
         Arc::new(SimDirectory { disk: self.clone(), kind })
     }
 
-    /// Its search files.
+    /// Returns the store of the node's search files.
     pub fn blob_store(&self) -> SimBlobStore {
         self.device().blob_store.clone()
     }
 
-    /// How long the next operation takes.
+    /// Draws a random latency for one operation.
     pub(super) fn latency(&self) -> Duration {
         let disk = &mut *self.device();
         let factor = if disk.rng.random_ratio(1, 50) { 10 } else { 1 };
         Duration::from_millis(disk.rng.random_range(0..=disk.max_latency_ms * factor))
     }
 
-    /// Loses or tears what is not synced. The disk works again afterwards.
+    /// Simulates a power cut, which may lose or tear anything unsynced. The disk works again
+    /// afterwards.
     pub fn lose_power(&self) {
         let Device { directories, blob_store, rng, calls_until_power_cut, .. } =
             &mut *self.device();
@@ -139,27 +149,29 @@ impl SimDisk {
         }
     }
 
-    /// Makes every call that changes something fail, after so many more, until the power is lost.
+    /// Allows `calls` more mutating calls, and then fails every further one until
+    /// [`lose_power`](Self::lose_power) is called. `None` cancels this.
     pub fn cut_power_after(&self, calls: Option<u64>) {
         self.device().calls_until_power_cut = calls;
     }
 
-    /// Whether that has happened.
+    /// Whether the calls that [`cut_power_after`](Self::cut_power_after) allowed are used up.
     pub fn is_power_cut(&self) -> bool {
         self.device().calls_until_power_cut == Some(0)
     }
 
-    /// How many such calls there have been.
+    /// The number of mutating calls so far, including syncs.
     pub fn calls(&self) -> u64 {
         self.device().calls
     }
 
-    /// The size of the files of the journal and the table.
+    /// The total size of the journal's and the table's files.
     pub fn used_bytes(&self) -> u64 {
         self.device().used_bytes()
     }
 
-    /// Leaves so much room for the journal and the table, or with `None` any amount.
+    /// Sets the capacity so that `bytes` are free for the journal and the table. `None` removes the
+    /// limit.
     pub fn set_free_bytes(&self, bytes: Option<u64>) {
         let mut device = self.device();
         device.capacity_bytes = bytes.map(|bytes| device.used_bytes() + bytes);
@@ -174,12 +186,12 @@ impl SimDisk {
         self.device().fails_next_sync = fails;
     }
 
-    /// Makes each read that covers this text return it wrongly, though it is stored as it should be.
+    /// Flips a bit in the result of every read that contains `text`. The stored bytes stay intact.
     pub fn garble_reads_of(&self, text: Option<&'static str>) {
         self.device().garbled_text = text.map(str::as_bytes);
     }
 
-    /// The durable content of each file in a folder.
+    /// Returns the durable content of each file in a directory.
     pub fn files(&self, kind: DirectoryKind) -> BTreeMap<String, Vec<u8>> {
         let mut device = self.device();
         let directory = device.directory(kind);
@@ -188,7 +200,8 @@ impl SimDisk {
         durable.map(|(name, inode)| (name.clone(), inode.lock().bytes.synced.clone())).collect()
     }
 
-    /// Damages a file that exists, at a byte that it has.
+    /// Damages a file at the offset `at`, in both its current and its durable content. The file
+    /// must exist.
     pub fn damage(&self, kind: DirectoryKind, name: &str, at: usize, damage: FileDamage) {
         let mut device = self.device();
         let directory = device.directory(kind);
@@ -213,7 +226,8 @@ impl SimDisk {
         }
     }
 
-    /// Flips a bit wherever a file in a folder has this text, and returns in how many files.
+    /// Flips a bit in the first occurrence of `text` in each file of a directory. Returns the
+    /// number of files that it damaged.
     pub fn flip_text(&self, kind: DirectoryKind, text: &str) -> usize {
         let found =
             |(name, bytes): (String, Vec<u8>)| Some((name, find_bytes(&bytes, text.as_bytes())?));
@@ -222,7 +236,8 @@ impl SimDisk {
         occurrences.len()
     }
 
-    /// What a power cut would leave at the least.
+    /// Returns the synced state, which is what a power cut would leave if it lost every unsynced
+    /// change.
     pub fn image(&self) -> DiskImage {
         let durable = |(name, inode): (&String, &SharedInode)| {
             (name.clone(), inode.lock().bytes.synced.clone())
@@ -235,7 +250,8 @@ impl SimDisk {
         )
     }
 
-    /// Takes a folder back to an image, as if every sync since had been acknowledged and not done.
+    /// Rolls a directory back to `image`, as if every later sync had been acknowledged but not
+    /// performed.
     pub fn roll_back(&self, kind: DirectoryKind, image: &DiskImage) {
         let file = |(name, bytes): (&String, &Vec<u8>)| {
             (name.clone(), SharedInode::durable(bytes.clone(), Default::default()))
@@ -244,7 +260,7 @@ impl SimDisk {
             Volatile::durable(image.0[kind as usize].iter().map(file).collect());
     }
 
-    /// Another disk with the same files, on which a sync takes no time.
+    /// Returns an independent disk with the same files, all of them durable, and with no latency.
     pub fn duplicate(&self, seed: u64) -> Self {
         let file = |(name, inode): (&String, &SharedInode)| {
             let inode = inode.lock();
@@ -266,7 +282,7 @@ impl SimDisk {
     }
 
     fn device(&self) -> MutexGuard<'_, Device> {
-        self.0.lock().expect("nothing panics on the disk")
+        self.0.lock().expect("the disk's mutex is not poisoned")
     }
 }
 

@@ -1,4 +1,4 @@
-//! Files and directories, each with what has been synced and what a power cut may lose.
+//! Tracks which changes to a file or directory are durable, and which a power cut may lose.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -7,13 +7,15 @@ use rand::RngExt;
 
 use crate::Rng;
 
-/// A state, and the changes to it that are not durable yet.
+/// The content of a file or directory, and the changes to it that are not durable yet.
 #[derive(Debug)]
 pub(super) struct Volatile<S: VolatileState> {
+    /// What reads see: `synced` with every pending change applied.
     pub current: S,
+    /// What is certain to survive a power cut.
     pub synced: S,
     pending: VecDeque<S::Change>,
-    /// How many changes are no longer pending.
+    /// The number of changes that are no longer pending.
     resolved_count: usize,
 }
 
@@ -22,7 +24,7 @@ pub(super) trait VolatileState: Clone + Default {
 
     fn apply(&mut self, change: &Self::Change);
 
-    /// What a power cut makes of a change that reaches the disk.
+    /// Returns the portion of `change` that reaches the disk if a power cut interrupts it.
     fn tear(change: Self::Change, rng: &mut Rng) -> Self::Change;
 }
 
@@ -42,11 +44,13 @@ impl<S: VolatileState> Volatile<S> {
         self.pending.push_back(change);
     }
 
-    /// How many changes there have been. A sync covers those before its start.
+    /// The number of changes so far. A sync reads this when it starts, because it makes only the
+    /// earlier changes durable.
     pub fn change_count(&self) -> usize {
         self.resolved_count + self.pending.len()
     }
 
+    /// Makes the first `change_count` changes durable.
     pub fn sync(&mut self, change_count: usize) {
         while self.resolved_count < change_count
             && let Some(change) = self.pending.pop_front()
@@ -56,7 +60,8 @@ impl<S: VolatileState> Volatile<S> {
         }
     }
 
-    /// Each unsynced change is lost, torn or kept, whatever becomes of the others.
+    /// Loses, tears or keeps each unsynced change, independently of the others. A later write can
+    /// therefore survive an earlier one, as on a disk that reorders writes.
     pub fn lose_power(&mut self, rng: &mut Rng) {
         self.resolved_count = self.change_count();
         for change in self.pending.drain(..) {
@@ -89,6 +94,7 @@ impl VolatileState for Vec<u8> {
         }
     }
 
+    /// Keeps either a prefix or a suffix of a write.
     fn tear(change: FileChange, rng: &mut Rng) -> FileChange {
         let FileChange::Write(offset, mut bytes) = change else { return change };
         let at = rng.random_range(0..=bytes.len());
@@ -99,7 +105,7 @@ impl VolatileState for Vec<u8> {
     }
 }
 
-/// A file, whatever its names.
+/// A file's content, independent of its name.
 #[derive(Debug, Default)]
 pub(super) struct Inode {
     pub bytes: Volatile<Vec<u8>>,
@@ -116,13 +122,13 @@ impl SharedInode {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Inode> {
-        self.0.lock().expect("nothing panics on the disk")
+        self.0.lock().expect("the inode's mutex is not poisoned")
     }
 }
 
 pub(super) type DirectoryEntries = BTreeMap<String, SharedInode>;
 
-/// A rename does both in one step.
+/// An atomic change to a directory. A rename removes one name and adds another.
 #[derive(Debug)]
 pub(super) struct DirectoryChange {
     pub removed: Option<String>,

@@ -1,4 +1,4 @@
-//! The record of one backup, and its checkers.
+//! Checks that a backup is complete, has only committed states, and has each shard at one point.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ pub struct DocumentState {
 }
 
 impl DocumentState {
-    /// What a get shows, if it found the document.
+    /// Parses the response to a get. Returns `None` if the document was not found.
     pub fn read(found: &Value) -> Option<Self> {
         Some(Self { version: found["_version"].as_u64()?, source: found["_source"].clone() })
     }
@@ -26,9 +26,9 @@ impl DocumentState {
 #[derive(Debug)]
 pub struct BackedUpDocument {
     state: DocumentState,
-    /// The highest sequence number that the backup has of this document's shard.
+    /// The highest sequence number among the backed-up documents of this document's shard.
     shard_seq_no: u64,
-    /// Its state in the cluster at the end of the run, unless it is deleted.
+    /// The document's state in the cluster at the end of the run, or `None` if it does not exist.
     pub final_state: Option<DocumentState>,
 }
 
@@ -40,7 +40,7 @@ pub struct BackupRecord {
 }
 
 impl BackupRecord {
-    /// `acknowledged` has the writes from before the backup began.
+    /// Records a backup. `acknowledged` has the writes that were acknowledged before it started.
     pub fn new(backup: &Backup, acknowledged: &AcknowledgedWrites) -> Self {
         let prefixes = INDICES.map(|index| path(index, ""));
         let required = acknowledged
@@ -48,6 +48,7 @@ impl BackupRecord {
             .filter(|(path, _)| prefixes.iter().any(|prefix| path.starts_with(prefix)))
             .filter_map(|(path, writes)| Some((path.clone(), *writes.keys().last()?)))
             .collect();
+
         let mut documents = BTreeMap::new();
         for partition in &backup.partitions {
             let all: Vec<_> = partition.documents().collect();
@@ -63,7 +64,7 @@ impl BackupRecord {
         Self { required, documents }
     }
 
-    /// `acknowledged` has the writes of the whole run.
+    /// Checks the backup. `acknowledged` has the writes of the entire run.
     pub fn check(&self, acknowledged: &AcknowledgedWrites) -> Result<(), String> {
         for (path, version) in &self.required {
             if self.documents.get(path).is_none_or(|document| document.state.version < *version) {
@@ -83,6 +84,7 @@ impl BackupRecord {
 }
 
 impl BackedUpDocument {
+    /// Whether the document's final state equals the backed-up state or could have followed it.
     /// Only registers and the documents of requests by query are ever deleted.
     fn was_committed(&self, path: &str) -> bool {
         match &self.final_state {
@@ -93,7 +95,8 @@ impl BackedUpDocument {
         }
     }
 
-    /// A shard is kept as it was at one point, so with every write up to its latest.
+    /// Whether the backup lacks a write to this document that precedes the latest write that it has
+    /// of the shard. If so, the backup does not show the shard at one point.
     fn is_behind_its_shard(&self, writes: &BTreeMap<u64, u64>) -> bool {
         writes.range(self.state.version + 1..).any(|(_, seq_no)| *seq_no <= self.shard_seq_no)
     }

@@ -1,7 +1,18 @@
-//! Backups that are taken while the other clients write, and the restore of one.
+//! Takes backups while the other clients write, and restores one of them.
 //!
-//! `pawl backup` and `pawl restore` use threads and files, and so cannot run in the simulator. These
-//! clients send the same requests, with much smaller pages.
+//! `pawl backup` and `pawl restore` use threads and files, so they cannot run in the simulator.
+//! These clients send the same requests (`take.rs` and `restore.rs`), but with much smaller pages,
+//! so that writes and failovers fall between the pages of one shard.
+//!
+//! The checkers (`check.rs`) require three things of each backup:
+//!
+//! 1. It contains every write that was acknowledged before it started.
+//! 2. It contains only committed states. For this, a backup also counts as a read of each register
+//!    and list, and so goes through their checkers.
+//! 3. It has each shard as of one point in that shard's log.
+//!
+//! A restored cluster must then have the same documents, versions, tombstones and idempotency keys
+//! as the backup.
 
 mod check;
 mod restore;
@@ -27,7 +38,8 @@ use super::{History, get_all, list_append, path};
 use crate::Rng;
 use crate::http::{HttpResponse, NoResponse, NodeClients};
 
-/// The others' tombstones and keys are purged soon, so a restored copy would not stay the same.
+/// The indices that are backed up. The others are short-lived or soon purge their tombstones and
+/// idempotency keys, so a restored copy would not stay equal to the backup.
 const INDICES: [&str; 2] = ["docs", "locks"];
 const MAX_PAUSE_MS: u64 = 3000;
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -39,11 +51,11 @@ pub struct Backup {
     partitions: Vec<PartitionDump>,
 }
 
-/// One shard, or the lock documents of one index.
+/// The pages of one partition: a shard, or the lock documents of one index.
 #[derive(Debug)]
 struct PartitionDump {
     index: String,
-    /// What follows the index's id in a URL.
+    /// The partition's name in a URL: a shard number, or `locks`.
     name: String,
     pages: Vec<DumpPage>,
 }
@@ -52,14 +64,15 @@ struct PartitionDump {
 type RowKey = (row::Kind, String, Option<String>);
 
 impl Backup {
-    /// The fewest replicas that any of its indices has.
+    /// The lowest replica count among the backup's indices.
     pub fn replicas(&self) -> u32 {
         self.metadata.indices.iter().filter_map(|it| it.settings.replicas).min().unwrap_or(0)
     }
 }
 
 impl PartitionDump {
-    /// What the pages add up to.
+    /// Returns the rows that result from applying the pages in order. A later page can overwrite or
+    /// remove a row.
     fn rows(&self) -> BTreeMap<RowKey, Bytes> {
         let mut rows = BTreeMap::new();
         for row in self.pages.iter().flat_map(|page| &page.rows) {
@@ -72,14 +85,14 @@ impl PartitionDump {
         rows
     }
 
-    /// Its documents and tombstones, by id.
+    /// Returns the documents and tombstones, with their ids.
     fn documents(&self) -> impl Iterator<Item = (String, Document)> + use<> {
         let rows = self.rows().into_iter().filter(|((kind, ..), _)| *kind == row::Kind::Document);
         rows.map(|((_, id, _), value)| (id, Document::decode(value).expect("a document decodes")))
     }
 }
 
-/// Takes backups until `stop` is set, and returns the last. It takes one at least.
+/// Takes backups until `stop` is set, and returns the last one. Always takes at least one.
 pub async fn take_repeatedly(
     mut nodes: NodeClients,
     history: History,
@@ -92,18 +105,21 @@ pub async fn take_repeatedly(
         if let Some(backup) = last.filter(|_| stop.load(Ordering::Relaxed)) {
             return backup;
         }
+
         let first_node = rng.random_range(0..nodes.0.len());
         nodes.0.rotate_left(first_node);
         let page_bytes = *[200, 600, 3000].choose(&mut rng).expect("there are sizes");
         let acknowledged = history.record().acknowledged.clone();
         let start = history.logical_time();
         let backup = take::take(&mut nodes, &history, page_bytes).await;
+
         history.count_coverage("backups", 1);
         let overlapped_writes = history.record().acknowledged != acknowledged;
         history.count_coverage(
             "backups during which a write was acknowledged",
             overlapped_writes.into(),
         );
+
         record_as_reads(&history, &backup, start);
         history.record().backups.push(BackupRecord::new(&backup, &acknowledged));
         last = Some(backup);
@@ -124,8 +140,8 @@ pub(super) async fn final_read(history: &History, nodes: &mut NodeClients) {
     history.record().backups = backups;
 }
 
-/// A backup counts as a get of each register and ledger in it, which lasted from `start` until now.
-/// So their checkers find any content that was never written, or that a failover undid.
+/// Records a backup as a get of each register and list in it, lasting from `start` until now. Their
+/// checkers then find any content that was never written, or that a failover undid.
 fn record_as_reads(history: &History, backup: &Backup, start: i64) {
     let end = history.logical_time();
     let mut record = history.record();
@@ -147,13 +163,14 @@ fn record_as_reads(history: &History, backup: &Backup, start: i64) {
     }
 }
 
-/// Null for a tombstone.
+/// Returns a document's source, or null for a tombstone.
 fn source(document: &Document) -> Value {
     let parse = |source: &Bytes| serde_json::from_slice(source).expect("a source is JSON");
     document.source.as_ref().map(parse).unwrap_or_default()
 }
 
-/// Sends a request to the first node. Unless it succeeds, the next request goes to another.
+/// Sends a request to the first node. After a failure, rotates the nodes and pauses, so that the
+/// next request goes to another node.
 async fn send(
     nodes: &mut NodeClients,
     method: &str,

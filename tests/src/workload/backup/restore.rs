@@ -11,13 +11,14 @@ use super::{Backup, INDICES, PartitionDump, RowKey, send, source, take};
 use crate::http::{HttpResponse, NoResponse, NodeClients};
 use crate::workload::{History, search};
 
-/// Restores into an empty cluster. After any failure it starts again, as the manual tells an
-/// operator to. Returns how many attempts that took.
+/// Restores `backup` into an empty cluster, and returns the number of attempts. After any failure
+/// it starts again from the beginning, as the manual tells an operator to.
 pub async fn restore(nodes: &mut NodeClients, backup: &Backup) -> u64 {
     let mut may_have_ended = false;
     for attempt in 1.. {
         let started = match send_once(nodes, "PUT", "/_restore", &backup.metadata).await {
             Some(HttpResponse { status: 200, json, .. }) => json,
+            // The cluster has indices, so the previous attempt finished after all.
             Some(it) if may_have_ended && it.text.contains("without indices") => {
                 return attempt - 1;
             }
@@ -26,6 +27,7 @@ pub async fn restore(nodes: &mut NodeClients, backup: &Backup) -> u64 {
         if write_pages(nodes, backup, &started).await.is_none() {
             continue;
         }
+
         let first_term = Term(started["first_term"].as_u64().expect("a restore has a first term"));
         let end = EndRestore { first_term, accounts: backup.metadata.accounts.clone() };
         if send_once(nodes, "POST", "/_restore", &end).await.is_some_and(|it| it.status == 200) {
@@ -33,7 +35,7 @@ pub async fn restore(nodes: &mut NodeClients, backup: &Backup) -> u64 {
         }
         may_have_ended = true;
     }
-    unreachable!("the attempts have no end")
+    unreachable!("the range of attempts is unbounded")
 }
 
 async fn write_pages(nodes: &mut NodeClients, backup: &Backup, started: &Value) -> Option<()> {
@@ -47,7 +49,7 @@ async fn write_pages(nodes: &mut NodeClients, backup: &Backup, started: &Value) 
     Some(())
 }
 
-/// Repeats a request only while it is known to have had no effect.
+/// Sends a request, and retries it only while it is known to have had no effect.
 async fn send_once(
     nodes: &mut NodeClients,
     method: &str,
@@ -62,9 +64,10 @@ async fn send_once(
     }
 }
 
-/// Compares a cluster with the backup that it was restored from: by a backup of its own, which also
-/// shows tombstones and idempotency keys, and by search and get. Returns how many documents it has.
+/// Compares a cluster with the backup that it was restored from, and returns its number of
+/// documents.
 pub async fn check_restored(nodes: &mut NodeClients, backup: &Backup) -> Result<u64, String> {
+    // Compare with a second backup, which also exposes tombstones and idempotency keys.
     let history = History::default();
     let second_backup = take::take(nodes, &history, 1 << 20).await;
     history.check().map_err(|error| error.to_string())?;
@@ -74,10 +77,11 @@ pub async fn check_restored(nodes: &mut NodeClients, backup: &Backup) -> Result<
     {
         let [expected, actual] = [expected.get(key), actual.get(key)];
         return Err(format!(
-            "{key:?} is {expected:?} in the backup, and was restored as {actual:?}"
+            "{key:?} is {expected:?} in the backup, but was restored as {actual:?}"
         ));
     }
 
+    // Compare with what clients see through search and get.
     let mut total = 0;
     for index in INDICES {
         let partitions = backup.partitions.iter().filter(|partition| partition.index == index);
@@ -92,7 +96,7 @@ pub async fn check_restored(nodes: &mut NodeClients, backup: &Backup) -> Result<
             .collect();
         if actual != expected {
             return Err(format!(
-                "the backup has {expected:?} in {index}, and search has {actual:?}"
+                "the backup has {expected:?} in {index}, but search returns {actual:?}"
             ));
         }
         search::compare_with_get(nodes, index, &hits, expected.into_keys().collect()).await?;
@@ -101,7 +105,8 @@ pub async fn check_restored(nodes: &mut NodeClients, backup: &Backup) -> Result<
     Ok(total)
 }
 
-/// Every row by its index and shard, without the stamps and dates, which a restore replaces.
+/// Returns every row by index, partition and key. Stamps and times are cleared, because a restore
+/// replaces them.
 fn contents(backup: &Backup) -> BTreeMap<(&str, &str, RowKey), Bytes> {
     let mut contents = BTreeMap::new();
     for partition in &backup.partitions {
@@ -114,7 +119,7 @@ fn contents(backup: &Backup) -> BTreeMap<(&str, &str, RowKey), Bytes> {
                     .into();
             } else if key.0 == row::Kind::IdempotencyRecord {
                 let idempotency_record =
-                    IdempotencyRecord::decode(value).expect("a receipt decodes");
+                    IdempotencyRecord::decode(value).expect("an idempotency record decodes");
                 value = IdempotencyRecord { at_ms: 0, ..idempotency_record }.encode_to_vec().into();
             }
             contents.insert((partition.index.as_str(), partition.name.as_str(), key), value);

@@ -7,7 +7,8 @@ use super::{Backup, INDICES, PartitionDump, send};
 use crate::http::{HttpResponse, NoResponse, NodeClients};
 use crate::workload::History;
 
-/// Retries until it has a whole backup. As in `pawl backup`, the metadata is read again at the end.
+/// Takes a backup, retrying until it is complete. Like `pawl backup`, reads the metadata again at
+/// the end.
 pub async fn take(nodes: &mut NodeClients, history: &History, page_bytes: u64) -> Backup {
     let mut partitions = Vec::new();
     for index in read_metadata(nodes, history).await.indices {
@@ -47,8 +48,9 @@ async fn read_pages(
             Ok(HttpResponse { status: 200, bytes, .. }) => {
                 pages.push(DumpPage::decode(bytes).expect("a page decodes"));
             }
+            // The log no longer reaches back to the previous page, so the shard must be read again.
             Ok(HttpResponse { status: 410, .. }) => {
-                history.count_coverage("backups of a shard begun again", 1);
+                history.count_coverage("backups of a shard restarted", 1);
                 pages.clear();
             }
             failed => {
@@ -61,7 +63,7 @@ async fn read_pages(
     pages
 }
 
-/// `pawl backup` gives up on any other answer.
+/// Records an anomaly unless the failure is one that `pawl backup` retries.
 fn check_is_transient(history: &History, path: &str, failed: Result<HttpResponse, NoResponse>) {
     if let Ok(HttpResponse { status, text, .. }) = failed
         && !matches!(status, 429 | 500 | 503)

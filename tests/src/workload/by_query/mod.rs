@@ -1,8 +1,15 @@
-//! Updates and deletes by query, while a second client changes the documents that they match.
+//! Updates and deletes by query, while a second client changes the matching documents.
 //!
-//! Each [`ByQueryTrial`] has a group of documents of its own and one request by query, so the documents'
-//! final state shows exactly what that request did. Half of the requests have an idempotency key,
-//! and are sent again through other nodes.
+//! A request by query finds its matches with a search and writes them afterwards, so a document can
+//! stop matching in between, and a failover can interrupt the request at any point. Each *trial*
+//! creates a new group of documents and sends one request by query, so the documents' final state
+//! shows exactly what that request did. The checkers (`trial.rs`) require that:
+//!
+//! - a document is written at most once, and only while it matches;
+//! - no match is missed;
+//! - the counts in the response are exact.
+//!
+//! Half of the requests have an idempotency key, and are resent through other nodes.
 
 mod trial;
 
@@ -21,21 +28,24 @@ use super::client::Completion;
 use super::{History, WorkloadClient, get_all, path};
 use crate::http::NodeClients;
 
-/// It records whether the document matched, and moves it to a later page of a sort by `rank`.
+/// The update script. It records whether the document matched when the script ran. It also moves
+/// the document to a later page of a sort by `rank`, where a faulty scan would find it again.
 const SCRIPT: &str = "ctx._source.updates.add(ctx._source.open); ctx._source.rank += 100";
-/// How often a request with a key is sent at most.
+/// The maximum number of times that a request with an idempotency key is sent.
 const MAX_ATTEMPTS: usize = 4;
 const MAX_PAUSE_MS: u64 = 1000;
-/// The rival's writes are spread over about the time that a request by query takes.
+/// Spreads the concurrent writes over about the time that a request by query takes.
 const MAX_WRITER_PAUSE_MS: u64 = 150;
 
-/// Runs one round after another, until `stop` is set.
+/// Runs one trial after another until `stop` is set. `client` sends the requests by query, and
+/// `writer` the concurrent writes.
 pub async fn run(mut client: WorkloadClient, mut writer: WorkloadClient, stop: Arc<AtomicBool>) {
     for group in 0.. {
         sleep(Duration::from_millis(client.rng.random_range(0..MAX_PAUSE_MS))).await;
         if stop.load(Ordering::Relaxed) {
             return;
         }
+
         let index = if client.rng.random_bool(client.options.lock_document_ratio) {
             "locks"
         } else {
@@ -51,6 +61,7 @@ pub async fn run(mut client: WorkloadClient, mut writer: WorkloadClient, stop: A
             request(&mut client, index, group, action),
             write_concurrently(&mut writer, index, group, open.len())
         );
+
         let document = |(number, (is_open, concurrent_write))| TrialDocument {
             path: path(index, &id(group, number)),
             is_open,
@@ -62,7 +73,7 @@ pub async fn run(mut client: WorkloadClient, mut writer: WorkloadClient, stop: A
     }
 }
 
-/// Reads the final state of every round's documents.
+/// Reads the final state of every trial's documents.
 pub(super) async fn final_read(history: &History, nodes: &mut NodeClients) {
     let mut trials = std::mem::take(&mut history.record().by_query);
     let paths: Vec<&String> =
@@ -79,7 +90,7 @@ fn id(group: u64, number: usize) -> String {
     format!("q{group}-{number}")
 }
 
-/// Returns whether all the documents are known to exist.
+/// Creates a trial's documents, and returns whether all of them are known to exist.
 async fn create(client: &mut WorkloadClient, index: &str, group: u64, open: &[bool]) -> bool {
     let item = |(number, is_open)| {
         let action = json!({ "create": { "_id": id(group, number) } });
@@ -92,6 +103,7 @@ async fn create(client: &mut WorkloadClient, index: &str, group: u64, open: &[bo
     matches!(completion, Completion::Definite(json) if json["errors"] == false)
 }
 
+/// Sends a trial's request by query, with random options, and returns its outcome.
 async fn request(
     client: &mut WorkloadClient,
     index: &str,
@@ -115,6 +127,7 @@ async fn request(
     let page = client.rng.random_range(1..=4);
     let request =
         format!("POST /{index}/{endpoint}?conflicts={conflicts}&scroll_size={page} {body}");
+
     let completion = match client.rng.random() {
         true => send_with_key(client, &request, &format!("round-{group}")).await,
         false => client.send(&request, &[]).await,
@@ -131,6 +144,7 @@ async fn request(
         client.record_anomaly(&request, &json);
         return ByQueryOutcome::Unknown;
     };
+
     let number = |value: &Value| value.as_u64().unwrap_or(0);
     let skipped = number(&json["version_conflicts"]);
     client.history.count_coverage(case, written);
@@ -144,14 +158,16 @@ async fn request(
     }
 }
 
-/// Sends a request until it is answered, and sometimes again after that.
+/// Resends a request with an idempotency key until it gets a definite response, and sometimes again
+/// after that. Returns the most informative completion.
 async fn send_with_key(client: &mut WorkloadClient, request: &str, key: &str) -> Completion {
     let mut best_completion = Completion::Rejected;
     let mut may_be_in_flight = false;
     for _ in 0..MAX_ATTEMPTS {
         match client.send(request, &[("idempotency-key", key)]).await {
             Completion::Rejected => {}
-            // A request that failed and changed nothing does not use up its key.
+            // A request that failed without changing anything does not consume its key. So an
+            // earlier attempt that is still in flight may yet run.
             Completion::Definite(json) if has_failed_without_effect(&json) => {
                 return if may_be_in_flight {
                     Completion::Unknown
@@ -163,7 +179,7 @@ async fn send_with_key(client: &mut WorkloadClient, request: &str, key: &str) ->
                 if !matches!(best_completion, Completion::Rejected) {
                     client
                         .history
-                        .count_coverage("repeated requests by query that were answered", 1);
+                        .count_coverage("resent requests by query that got a response", 1);
                 }
                 best_completion = Completion::Definite(json);
                 if client.rng.random() {
@@ -185,7 +201,7 @@ fn has_failed_without_effect(response: &Value) -> bool {
     response["failures"][0].is_object() && !wrote("updated") && !wrote("deleted")
 }
 
-/// Changes some documents, in such a way that some of them no longer match.
+/// Updates three of a trial's documents. About half of the updates make the document stop matching.
 async fn write_concurrently(
     writer: &mut WorkloadClient,
     index: &str,

@@ -1,4 +1,4 @@
-//! The record of one request by query, and its checkers.
+//! The record of one trial of a request by query, and its checkers.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ByQueryAction {
@@ -6,41 +6,43 @@ pub enum ByQueryAction {
     Delete,
 }
 
-/// What the client was told.
+/// The outcome of a request by query, as its client observed it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ByQueryOutcome {
-    /// It went through all matches, and skipped some for conflicts.
+    /// The request processed all matches, and skipped some because of conflicts.
     Finished {
         written: u64,
         skipped: u64,
     },
-    /// A conflict ended it.
+    /// A conflict aborted the request.
     Aborted {
         written: u64,
     },
-    /// 429 or 503, which promise that nothing was written.
+    /// 429 or 503, which guarantee that nothing was written.
     Rejected,
     Unknown,
 }
 
-/// What a second client did to a document meanwhile.
+/// What the second client did to a document during the trial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConcurrentWrite {
     None,
-    /// It may have changed the document, which still matches if it did before.
+    /// The document may have changed, but still matches if it did before.
     Touched,
-    /// It found the document, which then no longer matched.
+    /// An acknowledged update found the document, and made it stop matching.
     Closed,
+    /// The same update was sent, but was not acknowledged as applied.
     MaybeClosed,
 }
 
 #[derive(Clone, Debug)]
 pub struct TrialDocument {
     pub path: String,
-    /// Whether it matched the query when it was created.
+    /// Whether the document matched the query when it was created.
     pub is_open: bool,
     pub concurrent_write: ConcurrentWrite,
-    /// At the end: for each run of the script, whether the document matched. `None` if it is deleted.
+    /// The final state: for each time that the script was applied, whether the document matched
+    /// then. `None` if the document was deleted.
     pub updates: Option<Vec<bool>>,
 }
 
@@ -64,8 +66,8 @@ impl TrialDocument {
             {
                 Ok(())
             }
-            (None, _) => Err("was deleted, and did not match"),
-            (Some([_]), _) => Err("was updated, and did not match"),
+            (None, _) => Err("was deleted, but did not match"),
+            (Some([_]), _) => Err("was updated, but did not match"),
             (Some(_), _) => Err("was updated twice"),
         }
     }
@@ -93,11 +95,12 @@ impl ByQueryTrial {
         let written = self.documents.iter().filter(|it| it.is_written()).count() as u64;
         match written == reported {
             true => Ok(()),
-            false => Err(format!("a request by query wrote {written} and reported {reported}")),
+            false => Err(format!("a request by query wrote {written} but reported {reported}")),
         }
     }
 
-    /// A document that matched throughout is written, unless it changed and was counted as skipped.
+    /// A document that matched throughout must be written, unless it changed concurrently and the
+    /// response counted it as skipped.
     fn no_match_is_missed(&self) -> Result<(), String> {
         let ByQueryOutcome::Finished { mut skipped, .. } = self.outcome else { return Ok(()) };
         for document in self.documents.iter().filter(|it| it.is_open && !it.is_written()) {
@@ -143,20 +146,20 @@ mod tests {
             |updates| check(Update, ByQueryOutcome::Unknown, true, ConcurrentWrite::None, updates);
         assert_eq!(update(Some(&[true])), "");
         assert_eq!(update(Some(&[true, true])), "q was updated twice");
-        assert_eq!(update(Some(&[false])), "q was updated, and did not match");
-        assert_eq!(update(None), "q was deleted, and did not match");
+        assert_eq!(update(Some(&[false])), "q was updated, but did not match");
+        assert_eq!(update(None), "q was deleted, but did not match");
         let delete = |is_open, concurrent_write| {
             check(Delete, ByQueryOutcome::Unknown, is_open, concurrent_write, None)
         };
         assert_eq!(delete(true, ConcurrentWrite::MaybeClosed), "");
-        assert_eq!(delete(true, ConcurrentWrite::Closed), "q was deleted, and did not match");
-        assert_eq!(delete(false, ConcurrentWrite::None), "q was deleted, and did not match");
+        assert_eq!(delete(true, ConcurrentWrite::Closed), "q was deleted, but did not match");
+        assert_eq!(delete(false, ConcurrentWrite::None), "q was deleted, but did not match");
     }
 
     #[test]
     fn the_response_accounts_for_every_match() {
         let rejected = check(Delete, ByQueryOutcome::Rejected, true, ConcurrentWrite::None, None);
-        assert_eq!(rejected, "a request by query wrote 1 and reported 0");
+        assert_eq!(rejected, "a request by query wrote 1 but reported 0");
         let unwritten = |skipped, concurrent_write| {
             check(
                 Update,

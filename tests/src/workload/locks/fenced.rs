@@ -1,8 +1,12 @@
-//! A document that is only touched with a fence, and the checkers for promise 7.
+//! Checks guarantee 7, fencing, on a document that is only ever accessed with a fencing token.
+//!
+//! Each lock holder reads the document's list, appends its token and writes the list back, with no
+//! version check. Only the fence protects this read-modify-write from a holder whose lease has
+//! expired.
 
 use crate::workload::TimeSpan;
 
-/// A request with a fence that got a definite answer, other than that its fence is stale.
+/// A read or write with a fencing token that was executed, and not rejected as stale.
 #[derive(Clone, Copy, Debug)]
 pub struct FencedAccess {
     pub span: TimeSpan,
@@ -13,9 +17,9 @@ pub struct FencedAccess {
 #[derive(Debug, Default)]
 pub struct FencedDocument {
     pub accesses: Vec<FencedAccess>,
-    /// The tokens that holders have added, each by reading the whole list and writing it back.
+    /// The tokens whose addition to the list was acknowledged.
     pub added: Vec<u64>,
-    /// The list at the end.
+    /// The list at the end of the run.
     pub final_tokens: Vec<u64>,
 }
 
@@ -25,19 +29,21 @@ impl FencedDocument {
         self.no_update_is_lost()
     }
 
+    /// No write may succeed if an access with a higher token ended before that write started.
     fn no_stale_write_succeeds(&self) -> Result<(), String> {
         for write in self.accesses.iter().filter(|access| access.is_write) {
             let fences_off =
                 |it: &&FencedAccess| it.fence > write.fence && it.span.is_before(write.span);
             if let Some(access) = self.accesses.iter().find(fences_off) {
                 let (old, new) = (write.fence, access.fence);
-                return Err(format!("a stale write: fence {old} got through after fence {new}"));
+                return Err(format!("a stale write: fence {old} was accepted after fence {new}"));
             }
         }
         Ok(())
     }
 
-    /// This also catches a stale write that was under way when the next holder read.
+    /// Every added token must be in the final list. This also catches a stale write that was
+    /// concurrent with the next holder's read, which the previous check cannot judge.
     fn no_update_is_lost(&self) -> Result<(), String> {
         match self.added.iter().find(|token| !self.final_tokens.contains(token)) {
             Some(token) => Err(format!("the update under token {token} was lost")),

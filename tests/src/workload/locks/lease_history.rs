@@ -1,25 +1,32 @@
-//! What was seen of the leases on a few locks, and a checker for each thing that is promised of them.
+//! The observed history of the leases on a few locks, and a checker for each of their guarantees.
+//!
+//! A client never sees the instant at which a lease starts or ends. It only knows that each of its
+//! requests took effect at some point within that request's span. The checkers therefore reason
+//! from evidence. A grant, a renewal or a successful release proves that a lease was held at some
+//! point in its span. A conflicting grant, a failed renewal or a listing without the lease proves
+//! that it had ended. A checker reports a violation only if no timing within the spans could
+//! explain the evidence.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::workload::TimeSpan;
 
-/// Two simulated hosts do not pass through a step at the same moment.
+/// Allows for the clocks of two simulated hosts being read at different points of a step.
 const CLOCK_TOLERANCE: Duration = Duration::from_millis(10);
 
-/// Names, each with whether it is shared.
+/// Maps each lock name to whether it is requested in shared mode.
 pub type LockModes = BTreeMap<String, bool>;
 
-/// All that one owner asked for. No owner comes twice.
+/// One owner's request for a lease, with all its attempts. Each owner makes only one request.
 #[derive(Clone, Debug, Default)]
 pub struct LockRequest {
     pub modes: LockModes,
     pub ttl: Duration,
-    /// From its first try to the answer to its last.
+    /// From the start of the first attempt to the end of the last.
     pub span: TimeSpan,
     pub attempts: usize,
-    /// Whether each try was told no.
+    /// Whether every attempt was definitely rejected.
     pub was_rejected: bool,
     pub lease: Option<ObservedLease>,
 }
@@ -27,23 +34,23 @@ pub struct LockRequest {
 #[derive(Clone, Debug, Default)]
 pub struct ObservedLease {
     pub token: u64,
-    /// The try that won it, and each renewal.
+    /// The attempt that acquired the lease, and each successful renewal.
     pub renewals: Vec<TimeSpan>,
-    /// A release that did end it, or may have.
+    /// The release that ended the lease, or that may have ended it.
     pub release: Option<TimeSpan>,
-    /// Whether that release was told that it had.
+    /// Whether the release was acknowledged.
     pub was_released: bool,
-    /// A request that was told that it is over.
+    /// A renewal or release whose response said that the lease had already ended.
     pub loss: Option<TimeSpan>,
 }
 
-/// One answer that shows every holder and waiter.
+/// One response that lists every holder and waiter.
 #[derive(Clone, Debug, Default)]
 pub struct LockListing {
     pub span: TimeSpan,
-    /// Owners and tokens.
+    /// The owner and token of each holder.
     pub holders: BTreeSet<(String, u64)>,
-    /// Owners and places.
+    /// The owner and queue position of each waiter.
     pub waiters: BTreeSet<(String, u64)>,
 }
 
@@ -52,7 +59,7 @@ pub struct LeaseHistory {
     /// By owner.
     pub requests: BTreeMap<String, LockRequest>,
     pub listings: Vec<LockListing>,
-    /// Forced releases that did break a lock, or may yet.
+    /// The forced releases that broke a lock or may still do so, with the name of the lock.
     pub force_releases: Vec<(String, TimeSpan)>,
 }
 
@@ -67,11 +74,12 @@ impl LeaseHistory {
         self.no_rejected_request_holds_a_lock()
     }
 
+    /// Tokens are unique, and a request that starts after another was granted gets a higher token.
     fn tokens_increase(&self) -> Result<(), String> {
         for ((one, first, a), (other, second, b)) in self.pairs() {
             if a.token == b.token || (first.span.is_before(second.span) && a.token > b.token) {
                 return Err(format!(
-                    "tokens did not rise: {one} got {}, and {other} got {}",
+                    "tokens did not increase: {one} got {}, and {other} got {}",
                     a.token, b.token
                 ));
             }
@@ -79,7 +87,8 @@ impl LeaseHistory {
         Ok(())
     }
 
-    /// Once a lease is granted, nothing shows that an older one in its way still stands.
+    /// Once a lease is granted, no older conflicting lease may be renewed or released successfully.
+    /// And no listing may show two conflicting holders.
     fn holders_exclude_each_other(&self) -> Result<(), String> {
         let violation =
             |one, other| Err(format!("no exclusion: {one} and {other} held a lock at once"));
@@ -93,6 +102,7 @@ impl LeaseHistory {
                 return violation(one, other);
             }
         }
+
         for LockListing { holders, .. } in &self.listings {
             for ((one, _), (other, _)) in
                 holders.iter().flat_map(|a| holders.iter().map(move |b| (a, b)))
@@ -105,12 +115,15 @@ impl LeaseHistory {
         Ok(())
     }
 
-    /// A lease lasts for its time to live from when its last renewal was sent, unless it is
-    /// released or broken.
+    /// A lease lasts for its time to live, counted from when its last renewal was sent, unless it
+    /// is released by its owner or by force.
     fn none_ends_early(&self, min_ttl_fraction: f64) -> Result<(), String> {
         for (owner, request, lease) in self.holders() {
             let renewed_at = lease.renewals.iter().map(|it| it.start.at).max().unwrap_or_default();
             let valid_until = renewed_at + request.ttl.mul_f64(min_ttl_fraction);
+
+            // Collect the evidence that the lease had ended: later conflicting grants, and listings
+            // without it.
             let successors = self.holders().filter(|(_, other, next)| {
                 next.token > lease.token && request.conflicts_with(other)
             });
@@ -119,6 +132,8 @@ impl LeaseHistory {
                     && !listing.holders.contains(&(owner.clone(), lease.token))
             });
             let ends = successors.map(|(_, other, _)| other.span).chain(misses.map(|it| it.span));
+
+            // Collect the requests that could legitimately have ended it.
             let force_releases = self.force_releases.iter().filter(|(name, force_release)| {
                 request.modes.contains_key(name) && !force_release.is_before(request.span)
             });
@@ -126,13 +141,16 @@ impl LeaseHistory {
                 .map(|(_, force_release)| *force_release)
                 .chain(lease.release)
                 .collect();
+
+            // The lease ended early if it was seen to be over before it was due to expire, and
+            // before any of those requests had started.
             let is_early = |seen: &TimeSpan| {
                 seen.end.at + CLOCK_TOLERANCE < valid_until
                     && causes.iter().all(|cause| seen.is_before(*cause))
             };
             if let Some(seen) = ends.chain(lease.loss).find(is_early) {
                 return Err(format!(
-                    "early expiry: {owner}'s lease was good until {valid_until:?}, and over at {:?}",
+                    "early expiry: {owner}'s lease was valid until {valid_until:?}, but had ended by {:?}",
                     seen.end.at
                 ));
             }
@@ -140,8 +158,10 @@ impl LeaseHistory {
         Ok(())
     }
 
-    /// While a waiter keeps its place, nobody who came later gets a lock that it waits for. It may
-    /// lose its place with its node, so only what happened between two sights of it counts.
+    /// While a waiter keeps its position in the queue, no later request gets a conflicting lock.
+    ///
+    /// A waiter can lose its position when its node fails. So a grant counts as overtaking only if
+    /// a listing shows the waiter still at the same position afterwards.
     fn waiters_are_served_in_order(&self) -> Result<(), String> {
         let mut listings_by_waiter: BTreeMap<&(String, u64), Vec<&LockListing>> = BTreeMap::new();
         for listing in &self.listings {
@@ -150,9 +170,12 @@ impl LeaseHistory {
                 .iter()
                 .for_each(|waiter| listings_by_waiter.entry(waiter).or_default().push(listing));
         }
+
         for ((waiter, position), listings) in &listings_by_waiter {
             for (owner, request, lease) in self.holders() {
-                // Of several tries, any may be the one that stood in the queue.
+                // Queue positions are compared only for a request with a single attempt. With
+                // several, the attempt that was seen in the queue may not be the one that was
+                // granted.
                 let queued_behind = |(other, other_position): &&(String, u64)| {
                     other == owner && other_position > position
                 };
@@ -174,13 +197,18 @@ impl LeaseHistory {
         Ok(())
     }
 
-    /// Before its refusal it may have had a lease that was over when its node learnt of it.
+    /// After its rejection, a request neither holds a lock nor waits for one.
+    ///
+    /// Earlier listings prove nothing, because the request may have been granted a lease that had
+    /// already ended when its node learnt of it.
     fn no_rejected_request_holds_a_lock(&self) -> Result<(), String> {
         for listing in &self.listings {
             for (owner, _) in listing.holders.iter().chain(&listing.waiters) {
                 let request = &self.requests[owner];
                 if request.was_rejected && request.span.is_before(listing.span) {
-                    return Err(format!("{owner} was refused, and then held or waited"));
+                    return Err(format!(
+                        "{owner} was rejected, but later held or waited for a lock"
+                    ));
                 }
             }
         }
@@ -198,6 +226,7 @@ impl LeaseHistory {
 }
 
 impl LockRequest {
+    /// Whether the two requests have a lock in common that at least one of them wants exclusively.
     fn conflicts_with(&self, other: &Self) -> bool {
         self.modes
             .iter()
@@ -226,7 +255,8 @@ mod tests {
         }
     }
 
-    /// `a` holds from 0 ms, `b` from 2000 ms, and `c` is refused at 3000 ms.
+    /// Checks a valid history after applying `change` to it. In that history, `a` holds the lock
+    /// from 0 ms, `b` holds it from 2000 ms, and `c` is rejected at 3000 ms.
     fn check(change: impl FnOnce(&mut LeaseHistory)) -> String {
         let rejected = LockRequest {
             span: TimeSpan::from_millis(20, 3000),
@@ -249,7 +279,7 @@ mod tests {
         let with_listings =
             |listings: &[LockListing]| check(|history| history.listings = listings.to_vec());
         assert_eq!(with_listings(&[listing(500, &[("a", 1)], &[("c", 1)])]), "");
-        assert!(with_b(holder(0, 2000)).starts_with("tokens did not rise"));
+        assert!(with_b(holder(0, 2000)).starts_with("tokens did not increase"));
         assert!(
             with_listings(&[listing(2005, &[("a", 1), ("b", 2)], &[])]).starts_with("no exclusion")
         );
@@ -257,7 +287,7 @@ mod tests {
         assert!(with_listings(&[listing(500, &[], &[])]).starts_with("early expiry"));
         let overtaken = [listing(1500, &[], &[("c", 1)]), listing(2500, &[("b", 2)], &[("c", 1)])];
         assert!(with_listings(&overtaken).starts_with("out of order"));
-        assert!(with_listings(&[listing(4000, &[("c", 3)], &[])]).contains("was refused"));
+        assert!(with_listings(&[listing(4000, &[("c", 3)], &[])]).contains("was rejected"));
     }
 
     #[test]

@@ -1,9 +1,18 @@
-//! Clients that take locks, stall while they hold them and write under their tokens, and the
-//! checkers for what they are told.
+//! The lock workload, and the checkers for leases and fencing.
 //!
-//! A [`book`] has the leases of one source of tokens: the lock service, or a lock document with a
-//! `ttl`, whose token is its `_version`. A [`fenced`] document is one that holders write with a
-//! fence.
+//! The clients (`steps.rs`) behave as badly as real ones. They disconnect while they wait, retry
+//! through other nodes, renew at the last moment, stall past the end of their leases, and disappear
+//! without releasing them.
+//!
+//! There are two groups of checkers, because a lock gives two kinds of guarantee:
+//!
+//! - [`lease_history`] checks the leases themselves: increasing tokens, mutual exclusion, no early
+//!   expiry, queue order, and no lock held after a rejection. One history covers one source of
+//!   tokens, which is either the lock service or a lock document with a `ttl`, whose token is its
+//!   `_version`.
+//! - [`fenced`] checks the documents that holders access with their tokens. A stalled client still
+//!   believes that it holds the lock, so only fencing can keep its write from overwriting that of
+//!   the next holder.
 
 mod fenced;
 mod lease_history;
@@ -21,14 +30,15 @@ use crate::http::NodeClients;
 /// What the clients have seen of locks.
 #[derive(Debug, Default)]
 pub(super) struct LockHistory {
-    /// By the start of their locks' names, or the path of their lock document.
+    /// By scope: the common prefix of the lock names, or the path of the lock document.
     leases: BTreeMap<String, LeaseHistory>,
-    /// By their paths.
+    /// By path.
     documents: BTreeMap<String, FencedDocument>,
 }
 
 impl LockHistory {
-    /// `min_ttl_fraction` is how much of its time to live a lease is sure to last.
+    /// Runs every lock checker. `min_ttl_fraction` is the fraction of its time to live that a lease
+    /// is guaranteed to last.
     pub fn check(&self, min_ttl_fraction: f64) -> Result<()> {
         for (name, history) in &self.leases {
             history
@@ -44,7 +54,8 @@ impl LockHistory {
     }
 }
 
-/// Waits until every lease has ended, as each must by itself, and reads the guarded documents.
+/// Waits until every lease has expired, and then reads the fenced documents. A lease that never
+/// expires makes this wait forever, so the run cannot pass.
 pub(super) async fn final_read(history: &History, nodes: &mut NodeClients) {
     let (scopes, paths): (Vec<String>, Vec<String>) = {
         let record = &history.record().locks;

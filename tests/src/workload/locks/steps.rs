@@ -1,4 +1,4 @@
-//! What a client of the lock workload does.
+//! The steps that a client of the lock workload performs.
 
 use std::time::Duration;
 
@@ -12,12 +12,13 @@ use super::lease_history::{LeaseHistory, LockListing, LockModes, LockRequest, Ob
 use crate::workload::client::{Completion, WorkloadClient};
 use crate::workload::{TimeSpan, list_append};
 
-/// Steps after which the clients move on to fresh locks, which keeps each book short.
+/// The number of steps after which the clients move on to new locks, which keeps each lease history
+/// short.
 const STEPS_PER_GENERATION: u64 = 300;
 const TTLS_MS: [u64; 3] = [300, 800, 2000];
 const WAITS_MS: [u64; 4] = [0, 300, 2500, 2500];
 
-/// A lease that this client was given, and the requests that keep and end it.
+/// A lease that this client was granted, with the requests that renew and release it.
 struct HeldLease {
     scope: String,
     owner: String,
@@ -37,24 +38,28 @@ impl WorkloadClient {
         }
     }
 
-    /// Lists the locks that the others are using.
+    /// Lists the locks that the other clients are currently using.
     pub(in crate::workload) async fn watch(&mut self) {
         let step = self.history.record().steps;
         self.list_locks(&format!("g{}-", step / STEPS_PER_GENERATION)).await;
     }
 
+    /// Acquires a lease from the lock service, does a fenced write if it holds an exclusive lock,
+    /// and then renews and releases the lease.
     async fn use_lock_service(&mut self, scope: String, owner: String) {
         let (locks, modes) = self.pick_locks(&scope);
         let (ttl_ms, wait_ms) = (self.pick(&TTLS_MS), self.pick(&WAITS_MS));
         let body = json!({ "owner": owner, "locks": locks, "ttl": format!("{ttl_ms}ms") });
-        let (ttl, request) =
-            (Duration::from_millis(ttl_ms), format!("POST /_lock?wait={wait_ms}ms {body}"));
+        let ttl = Duration::from_millis(ttl_ms);
+        let request = format!("POST /_lock?wait={wait_ms}ms {body}");
         let max_attempts = self.rng.random_range(1..=3);
         let recorded = LockRequest { modes: modes.clone(), ttl, ..LockRequest::default() };
         let Some(token) = self.acquire(&scope, &owner, recorded, &request, max_attempts).await
         else {
             return;
         };
+
+        // Repeating the original request with the same owner also renews the lease.
         let renewal = match self.rng.random_bool(0.7) {
             true => format!("POST /_lock/_renew?token={token}"),
             false => format!("POST /_lock? {body}"),
@@ -72,25 +77,26 @@ impl WorkloadClient {
         self.renew_and_release(&held).await;
     }
 
-    /// One of the published recipes, with a `ttl` added.
+    /// Locks by creating a lock document, as in the published Elasticsearch locking recipes, but
+    /// with a `ttl`.
     async fn use_lock_document(&mut self, scope: String, owner: String) {
         let ttl_ms = self.pick(&TTLS_MS);
-        let (ttl, request) = (
-            Duration::from_millis(ttl_ms),
-            format!("PUT {scope}?op_type=create&ttl={ttl_ms}ms {{}}"),
-        );
+        let ttl = Duration::from_millis(ttl_ms);
+        let request = format!("PUT {scope}?op_type=create&ttl={ttl_ms}ms {{}}");
         let recorded =
             LockRequest { modes: [(scope.clone(), false)].into(), ttl, ..LockRequest::default() };
         let Some(version) = self.acquire(&scope, &owner, recorded, &request, 1).await else {
             return;
         };
+
         let update = scope.replace("_doc", "_update");
         let renewal = format!(r#"POST {update}?version={version}&ttl={ttl_ms}ms {{"doc":{{}}}}"#);
         let release = format!("DELETE {scope}?version={version}");
         self.renew_and_release(&HeldLease { scope, owner, ttl, renewal, release }).await;
     }
 
-    /// The locks of a request, and what they come to with their ancestors.
+    /// Picks the locks of a request. Returns them as JSON, and as the modes that they imply, which
+    /// include a shared lock on each ancestor.
     fn pick_locks(&mut self, scope: &str) -> (Vec<Value>, LockModes) {
         let (mut locks, mut modes) = (Vec::new(), LockModes::new());
         for _ in 0..self.pick(&[1, 1, 1, 2]) {
@@ -106,8 +112,8 @@ impl WorkloadClient {
         (locks, modes)
     }
 
-    /// Asks for a lease, and again through another node when the answer is lost or the client
-    /// loses patience. Returns its token.
+    /// Requests a lease, and returns its token if it is granted. Retries through another node after
+    /// a 429 or 503, an unknown outcome or a client timeout.
     async fn acquire(
         &mut self,
         scope: &str,
@@ -117,12 +123,18 @@ impl WorkloadClient {
         max_attempts: usize,
     ) -> Option<u64> {
         recorded.span.start = self.history.timestamp();
+
+        // Record the request before sending it, because another client's listing may show its owner
+        // at any time from now on.
         self.with_lease_history(scope, |history| {
             history.requests.insert(owner.to_owned(), recorded.clone())
         });
+
         recorded.was_rejected = true;
         while recorded.attempts < max_attempts {
             recorded.attempts += 1;
+
+            // A short timeout makes the client disconnect while it is still waiting in the queue.
             let client_timeout =
                 Duration::from_millis(self.pick(&[50, 400, 60_000, 60_000, 60_000]));
             let start = self.history.timestamp();
@@ -149,6 +161,7 @@ impl WorkloadClient {
             }
             self.switch_node();
         }
+
         let token = recorded.lease.as_ref().map(|lease| lease.token);
         self.with_lease_history(scope, |history| {
             history.requests.insert(owner.to_owned(), recorded)
@@ -156,7 +169,11 @@ impl WorkloadClient {
         token
     }
 
-    /// Reads, may stall for longer than the lease, and writes. In `brief` a tombstone is soon purged.
+    /// Reads a document, sometimes stalls until the lease has expired, and then writes the
+    /// document.
+    ///
+    /// In `brief`, the write may be a delete. Tombstones there are soon purged, which tests that
+    /// the fence outlives them.
     async fn write_fenced(&mut self, id: &str, fence: u64, held: &HeldLease) {
         let index = self.pick(&["docs", "docs", "locks", "brief"]);
         let path = format!("/{index}/_doc/{id}");
@@ -165,6 +182,7 @@ impl WorkloadClient {
             sleep(held.ttl.mul_f64(self.rng.random_range(1.0..2.0)) + Duration::from_millis(300))
                 .await;
         }
+
         let entries = [list_append::entries(&found), vec![fence]].concat();
         let body = json!({ "entries": entries }).to_string();
         if index == "brief" {
@@ -175,7 +193,8 @@ impl WorkloadClient {
         }
     }
 
-    /// Returns the answer to a request with a fence, if it was carried out.
+    /// Sends a request with a fencing token. If it was executed, records it and returns the
+    /// response.
     async fn send_fenced(
         &mut self,
         method: &str,
@@ -188,11 +207,13 @@ impl WorkloadClient {
             return None;
         };
         if json["error"].is_object() {
+            // The only valid error is the rejection of a write because of a higher token.
             if json["error"]["current_fence"].as_u64() <= Some(fence) || method == "GET" {
                 self.record_anomaly(&request, &json);
             }
             return None;
         }
+
         let access = FencedAccess { span, fence, is_write: method != "GET" };
         self.history
             .record()
@@ -205,7 +226,8 @@ impl WorkloadClient {
         Some(json)
     }
 
-    /// Renews a few times, some of them at the last moment, and then lets go or dies.
+    /// Renews the lease up to twice, sometimes at the last moment. Then releases it, or
+    /// occasionally abandons it as a crashed client would.
     async fn renew_and_release(&mut self, held: &HeldLease) {
         for _ in 0..self.pick(&[0, 0, 1, 2]) {
             sleep(held.ttl.mul_f64(self.pick(&[0.0, 0.3, 0.8, 1.0]))).await;
@@ -225,6 +247,7 @@ impl WorkloadClient {
                 return;
             }
         }
+
         if self.rng.random_bool(0.1) {
             return;
         }
@@ -282,7 +305,9 @@ impl WorkloadClient {
     fn with_lease<T>(&self, held: &HeldLease, change: impl FnOnce(&mut ObservedLease) -> T) -> T {
         self.with_lease_history(&held.scope, |history| {
             let request = history.requests.get_mut(&held.owner);
-            change(request.and_then(|it| it.lease.as_mut()).expect("a tenure has its lease"))
+            change(
+                request.and_then(|it| it.lease.as_mut()).expect("a held lease is in the history"),
+            )
         })
     }
 
@@ -291,6 +316,7 @@ impl WorkloadClient {
     }
 }
 
+/// The token of a lease from the lock service, or the version of a lock document.
 fn token(response: &Value) -> Option<u64> {
     response["token"].as_u64().or(response["_version"].as_u64())
 }

@@ -1,4 +1,4 @@
-//! The simulated disk must behave as the real one does, and lose what a power cut can lose.
+//! The simulated disk must behave like a real one, and lose whatever a real power cut can lose.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;

@@ -1,4 +1,7 @@
-//! A journal of numbered records, whose snapshots stand for all records up to some number.
+//! Tests the journal under power cuts, full disks and damage.
+//!
+//! The tests append numbered records. A snapshot holds one number, and replaces all records below
+//! it.
 
 use std::io;
 
@@ -15,7 +18,7 @@ use super::poll_once;
 const RECORDS: u64 = 20;
 const RECORDS_PER_SEGMENT: u64 = 7;
 
-/// How many records the journal on a disk stands for. It must lack none before the last.
+/// Returns how many records a replay covers, and asserts that none is missing before the last.
 fn count_records(replay: &Replay) -> u64 {
     let mut count = 0;
     let counted = replay.for_each(|record| {
@@ -41,7 +44,8 @@ fn open(disk: &SimDisk, on_gap: OnGap) -> storage::Result<(Journal, u64)> {
     ))
 }
 
-/// Appends up to `RECORDS`, and counts in `durable` those that are acknowledged.
+/// Appends records until there are `RECORDS`, and keeps the number of acknowledged ones in
+/// `durable`.
 fn fill(disk: &SimDisk, durable: &mut u64) -> storage::Result<Journal> {
     let (mut journal, first) = open(disk, OnGap::Fail)?;
     for number in first..RECORDS {
@@ -67,7 +71,8 @@ fn fill(disk: &SimDisk, durable: &mut u64) -> storage::Result<Journal> {
     Ok(journal)
 }
 
-/// As the workers do, it tries again when there is room.
+/// Retries a write that ran out of space after freeing the disk, as the storage workers do once
+/// there is room.
 fn retry_if_full(disk: &SimDisk, mut write: impl FnMut() -> io::Result<()>) -> io::Result<()> {
     match write() {
         Err(error) if is_out_of_space(&error) => {
@@ -98,7 +103,8 @@ fn a_power_cut_at_any_call_loses_no_acknowledged_record_even_during_recovery() {
         for calls in [calls, seed] {
             disk.cut_power_after(Some(calls));
             assert!(fill(&disk, &mut durable).is_ok() || disk.is_power_cut());
-            // A process that is killed leaves its writes unsynced, for the next power cut.
+            // In some runs the process is only killed, which leaves its writes unsynced for the
+            // next power cut.
             if seed % 3 == 0 && calls != seed {
                 continue;
             }

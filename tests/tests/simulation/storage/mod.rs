@@ -1,4 +1,5 @@
-//! The journal and the table alone, on the simulated disk, with a fault at every place in turn.
+//! Tests of the journal and the table alone on the simulated disk, with a fault at each point in
+//! turn.
 
 mod disk;
 mod journal;
@@ -6,7 +7,7 @@ mod table;
 
 use futures::FutureExt;
 
-/// A disk without latency never makes anything wait.
+/// Runs a future that must complete at once, as it does on a disk without latency.
 fn poll_once<T>(work: impl Future<Output = T>) -> T {
     work.now_or_never().unwrap()
 }

@@ -1,4 +1,4 @@
-//! The table beside a map that says what it should hold.
+//! Tests the table against a model: a map with the rows that the table should hold.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -32,7 +32,7 @@ struct Fixture {
     counters: Arc<Counters>,
     rng: Rng,
     latest: Model,
-    /// The states that a restart may find: the last that is durable, and one that was under way.
+    /// The states that a restart may find: the last durable one, and any that was being written.
     durable: Vec<Model>,
 }
 
@@ -60,7 +60,7 @@ impl Fixture {
         }
     }
 
-    /// A table of several runs.
+    /// A table with several sorted runs.
     fn filled(seed: u64) -> Self {
         let mut fixture = Self::new(seed, SimDisk::new(seed, 0));
         for _ in 0..3 {
@@ -70,7 +70,7 @@ impl Fixture {
         fixture
     }
 
-    /// The table as a restart finds it, on a disk of its own.
+    /// Opens the table as a restart would find it, on a duplicate of the disk.
     fn reopened(&self) -> Self {
         Self { latest: self.latest.clone(), ..Self::new(0, self.disk.duplicate(0)) }
     }
@@ -125,7 +125,8 @@ impl Fixture {
         }
     }
 
-    /// Merges until nothing more is worth it. A step that meets damage is tried many times.
+    /// Merges until no merge is worthwhile. A step that hits damage is retried up to the limit on
+    /// read attempts.
     fn merge(&self, urgency: MergeUrgency) {
         while (0..MAX_MERGE_READ_ATTEMPTS)
             .any(|_| poll_once(self.table.merge_step(urgency)).unwrap())
@@ -137,7 +138,8 @@ impl Fixture {
         while poll_once(scrub.step(&self.table)).unwrap().is_some() {}
     }
 
-    /// Checks that no lookup or scan gives a wrong answer, and returns the damage that lookups met.
+    /// Checks that no lookup or scan returns a wrong result, and returns the damage that the
+    /// lookups hit.
     fn check(&self) -> Vec<Damage> {
         let damage = |error| {
             if let StorageError::Damaged(damage) = error { damage } else { panic!("{error}") }
@@ -149,6 +151,7 @@ impl Fixture {
                 Err(error) => failed.push(damage(error)),
             }
         }
+
         let (mut unseen, mut last) = (self.latest.clone(), None);
         for row in self.table.range(ALL_KEYS) {
             match row.map_err(damage) {
@@ -161,7 +164,7 @@ impl Fixture {
                 Err(damage) => unseen.retain(|key, _| !damage.keys().contains(key)),
             }
         }
-        assert!(unseen.is_empty(), "a scan left out {unseen:?} in silence");
+        assert!(unseen.is_empty(), "a scan silently omitted {unseen:?}");
         failed
     }
 
@@ -277,7 +280,7 @@ fn damage_at_any_offset_costs_only_some_values_and_is_found_and_repaired() {
             FileDamage::Truncate,
         ];
         for (at, damage) in offsets.zip(damage_kinds.into_iter().cycle()) {
-            // Then both copies of the keys are gone.
+            // Skip a truncation that destroys both copies of the keys.
             if damage == FileDamage::Truncate && at < 4096 && name.ends_with(".rows") {
                 continue;
             }
@@ -291,7 +294,7 @@ fn damage_at_any_offset_costs_only_some_values_and_is_found_and_repaired() {
                     && (damage != FileDamage::BitFlip || found.len() <= 4)
             );
 
-            // The damage survives a merge as damage.
+            // A merge must preserve the damage, and neither hide it nor spread it.
             if at % 5 == 0 {
                 fixture.merge(MergeUrgency::LowOnSpace);
                 assert_eq!(fixture.reopened().check(), found);
