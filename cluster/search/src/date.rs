@@ -60,7 +60,9 @@ impl Hash for DateFormat {
 impl DateFormat {
     pub fn new(pattern: &str) -> Result<Self> {
         if pattern.len() > MAX_DATE_BYTES {
-            return Err(Error::illegal(format!("a date format may have at most {MAX_DATE_BYTES} bytes")));
+            return Err(Error::illegal(format!(
+                "a date format may have at most {MAX_DATE_BYTES} bytes"
+            )));
         }
         match pawl_date::Format::new(pattern) {
             Ok(compiled) => Ok(Self { pattern: pattern.into(), compiled: compiled.into() }),

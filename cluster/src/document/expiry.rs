@@ -43,7 +43,8 @@ pub(crate) fn delete_operation(
     key: &[u8],
     overlay: &mut Overlay<'_>,
 ) -> storage::Result<Operation> {
-    let Expiry { doc_type, id, .. } = overlay.get_decoded(key)?.expect("every timer has an expiry row");
+    let Expiry { doc_type, id, .. } =
+        overlay.get_decoded(key)?.expect("every timer has an expiry row");
     let document: Option<Document> = overlay.get_decoded(&key::document(&doc_type, &id))?;
     // The maximum version cannot be incremented, so an ordinary delete would be rejected. Delete
     // such a document with an external version that keeps the maximum.

@@ -117,7 +117,9 @@ impl Write<'_> {
                 })
             }
             Some(Action::Get(_) | Action::Search(_) | Action::Dump(_) | Action::Restore(_))
-            | None => Err(Reason::Malformed("the operation is not an index, update or delete".into())),
+            | None => {
+                Err(Reason::Malformed("the operation is not an index, update or delete".into()))
+            }
         }
     }
 

@@ -63,7 +63,9 @@ pub enum HaltReason {
     #[error("it belongs to node {0}")]
     AnotherNodesDirectory(String),
     /// This node was removed from its cluster.
-    #[error("this node was removed from its cluster; to join again, give it an empty data directory")]
+    #[error(
+        "this node was removed from its cluster; to join again, give it an empty data directory"
+    )]
     Removed,
     /// A running member has this node's name.
     #[error("a running member of the cluster already has this node's name")]

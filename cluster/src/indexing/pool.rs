@@ -53,7 +53,9 @@ impl ThreadPool {
         let job = move || {
             if !sender.is_closed() {
                 let panic_error = |_| {
-                    Error::Unreadable("internal error in Pawl; see the node's log for details".into())
+                    Error::Unreadable(
+                        "internal error in Pawl; see the node's log for details".into(),
+                    )
                 };
                 sender
                     .send(

@@ -203,8 +203,10 @@ impl LockDocumentPartitions {
             MAX_PARTITION_BACKLOG_BYTES,
         );
 
-        let (index, mapping) =
-            state.catalog.index_with_mapping(index).expect("partitions of deleted indices are dropped");
+        let (index, mapping) = state
+            .catalog
+            .index_with_mapping(index)
+            .expect("partitions of deleted indices are dropped");
         let mut context = ExecContext {
             catalog: &state.catalog,
             index,

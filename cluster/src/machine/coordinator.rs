@@ -78,9 +78,7 @@ enum SlotState {
     /// The batch is in `awaiting_slots`.
     Queued,
     /// The batch holds a slot, which is freed when this value is dropped.
-    Granted {
-        _slot: Arc<()>,
-    },
+    Granted { _slot: Arc<()> },
 }
 
 impl OpenBatch {

@@ -337,7 +337,9 @@ impl Machine {
         env.disk.tick(env.now, env.sizes.journal_segment_bytes, env.peers.is_disk_full(env.me));
         match (was_stalled, env.disk.is_stalled()) {
             (false, true) => {
-                tracing::error!("the disk is slow or hung; giving up primaries and Raft leadership");
+                tracing::error!(
+                    "the disk is slow or hung; giving up primaries and Raft leadership"
+                );
                 env.counters.increment(Counter::DiskStalls);
             }
             (true, false) => tracing::warn!("the disk has recovered; rejoining"),

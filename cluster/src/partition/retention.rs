@@ -64,7 +64,8 @@ impl RetentionClock {
     }
 
     pub fn reading_ms(&self, now: Ticks) -> u64 {
-        let (start_ms, started_at) = self.start_ms.zip(self.started_at).expect("the clock was started");
+        let (start_ms, started_at) =
+            self.start_ms.zip(self.started_at).expect("the clock was started");
         // The first tick may come immediately after the start, so it does not count.
         start_ms.saturating_add((now - started_at).0.saturating_sub(1) * TICK_MS)
     }

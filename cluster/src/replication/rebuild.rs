@@ -44,20 +44,11 @@ pub(super) struct Rebuild {
 enum Stage {
     /// The latest chunk is being written to the table. `next` is the key at which the following
     /// chunk starts, or `None` after the final chunk.
-    Writing {
-        ticket: TableTicket,
-        next: Option<Bytes>,
-    },
+    Writing { ticket: TableTicket, next: Option<Bytes> },
     /// A chunk has been requested from the primary.
-    Pulling {
-        pull: PullRows,
-        sent_at: Ticks,
-    },
+    Pulling { pull: PullRows, sent_at: Ticks },
     /// All rows have arrived, and the table is being made durable.
-    Syncing {
-        ticket: TableTicket,
-        applied: SeqNo,
-    },
+    Syncing { ticket: TableTicket, applied: SeqNo },
 }
 
 impl Default for Stage {

@@ -25,14 +25,9 @@ use crate::timing::{BOOTSTRAP_DELAY, DISCOVERY_TIMEOUT, SEED_RETRY_INTERVAL, TIC
 #[derive(Debug)]
 pub(crate) enum Discovery {
     /// There is no cluster, and this node must bootstrap one. The named members will join it.
-    Bootstrap {
-        awaited_members: Vec<String>,
-    },
+    Bootstrap { awaited_members: Vec<String> },
     /// The cluster exists. This node must ask the members in `contacts` to admit it.
-    Join {
-        cluster: ClusterId,
-        contacts: Vec<NodeId>,
-    },
+    Join { cluster: ClusterId, contacts: Vec<NodeId> },
 }
 
 /// Polls the seeds until their replies show whether to bootstrap or to join.

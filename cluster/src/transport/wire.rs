@@ -64,7 +64,9 @@ impl FrameReader {
             return Ok(None);
         };
         if length > max_bytes {
-            return Err(invalid(format!("a frame of {length} bytes is too large; the peer is not using Pawl's transport")));
+            return Err(invalid(format!(
+                "a frame of {length} bytes is too large; the peer is not using Pawl's transport"
+            )));
         }
         if self.0.len() < LENGTH_BYTES + length {
             return Ok(None);
@@ -183,7 +185,10 @@ mod tests {
     #[tokio::test]
     async fn a_peer_with_another_format_or_protocol_gets_a_specific_error() {
         let newer = frame(&Hello { format: WIRE_FORMAT + 1, ..Hello::default() });
-        assert_eq!(handshake_error(&newer).await, "the peer uses wire format 4, but this node uses 3");
+        assert_eq!(
+            handshake_error(&newer).await,
+            "the peer uses wire format 4, but this node uses 3"
+        );
         assert!(handshake_error(b"HTTP/1.1 400").await.ends_with("not using Pawl's transport"));
     }
 }

@@ -77,7 +77,12 @@ async fn a_damaged_or_partial_backup_is_rejected_before_anything_is_written() {
     let (new, directory) = (Cluster::start(PAWL, 1, &[]).await, temporary.path());
     fill(&old, 100).await;
     back_up(&old, directory).await;
-    assert!(run_command(old.cli(&["backup"]).arg(directory)).await.1.contains("the directory is not empty"));
+    assert!(
+        run_command(old.cli(&["backup"]).arg(directory))
+            .await
+            .1
+            .contains("the directory is not empty")
+    );
     let files: Vec<PathBuf> = directory.read_dir().unwrap().map(|it| it.unwrap().path()).collect();
     assert_eq!(files.len(), 4);
     for file in &files {
@@ -103,7 +108,10 @@ async fn a_damaged_or_partial_backup_is_rejected_before_anything_is_written() {
     let manifest = std::fs::read_to_string(directory.join("manifest.json")).unwrap();
     std::fs::write(directory.join("manifest.json"), r#"{"format":99}"#).unwrap();
     assert!(
-        restore(&new, directory).await.1.contains("the backup has format 99, but this release reads format 1")
+        restore(&new, directory)
+            .await
+            .1
+            .contains("the backup has format 99, but this release reads format 1")
     );
     std::fs::write(directory.join("manifest.json"), manifest).unwrap();
     assert_eq!(run_command(new.cli(&["restore", "--check"]).arg(directory)).await.0, 0);

@@ -25,7 +25,10 @@ async fn open(cluster: &Cluster, start: &str) -> TcpStream {
 /// Returns everything that the node sends before it closes the connection.
 async fn read_until_closed(mut stream: impl AsyncReadExt + Unpin) -> String {
     let mut bytes = Vec::new();
-    timeout(TEST_TIMEOUT, stream.read_to_end(&mut bytes)).await.expect("the node closes the connection").ok();
+    timeout(TEST_TIMEOUT, stream.read_to_end(&mut bytes))
+        .await
+        .expect("the node closes the connection")
+        .ok();
     String::from_utf8_lossy(&bytes).into_owned()
 }
 

@@ -39,7 +39,10 @@ impl LockProcess {
     /// Returns the next line of stdout, or `None` once every process that holds the pipe open has
     /// exited.
     async fn line(&mut self) -> Option<String> {
-        timeout(TEST_TIMEOUT, self.output.next_line()).await.expect("the command prints or exits").unwrap()
+        timeout(TEST_TIMEOUT, self.output.next_line())
+            .await
+            .expect("the command prints or exits")
+            .unwrap()
     }
 
     fn signal(&self, signal: Signal) {
@@ -48,7 +51,8 @@ impl LockProcess {
 
     /// Closes stdin, waits for `pawl lock` to exit, and returns its exit status and stderr.
     async fn finish(mut self) -> (i32, String) {
-        let status = timeout(TEST_TIMEOUT, self.process.wait()).await.expect("the command exits").unwrap();
+        let status =
+            timeout(TEST_TIMEOUT, self.process.wait()).await.expect("the command exits").unwrap();
         let mut stderr = String::new();
         self.process.stderr.unwrap().read_to_string(&mut stderr).await.unwrap();
         (status.code().unwrap(), stderr)

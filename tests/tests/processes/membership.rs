@@ -126,7 +126,10 @@ async fn one_survivor_of_three_is_salvaged_and_the_cluster_grows_back() {
     };
     assert!(salvage(&["--lost", "n1,n9", "--yes"]).contains("n9 is not another member"));
     assert!(salvage(&["--lost", "n1,n2"]).contains("Nothing was changed"));
-    assert!(salvage(&["--lost", "n1,n2", "--yes"]).starts_with("The cluster continues with these nodes: n0."));
+    assert!(
+        salvage(&["--lost", "n1,n2", "--yes"])
+            .starts_with("The cluster continues with these nodes: n0.")
+    );
     cluster.start_node(0);
     cluster.clients(TEST_TIMEOUT).retry_until("PUT /kept/_doc/new {}", |it| it.status == 201).await;
     for node in [1, 2] {

@@ -134,7 +134,10 @@ async fn every_route_rejects_a_caller_without_credentials_and_a_role_without_the
         }
     }
     assert_eq!(unauthenticated[0].request("GET /metrics").await.status, 401);
-    assert!(client(cluster.address(0)).send("GET /", &[]).await.is_err(), "it responds without TLS");
+    assert!(
+        client(cluster.address(0)).send("GET /", &[]).await.is_err(),
+        "it responds without TLS"
+    );
     for (site, path, status) in
         [("cross-site", "/", 403), ("same-site", "/", 403), ("cross-site", "/_ui", 200)]
     {

@@ -128,7 +128,9 @@ impl Aggregation {
         let meta = definition.take("meta").cloned();
         let sub_aggregations = Aggregations::from_options(&mut definition, false)?;
         let [(agg_type, options)] = definition.take_remaining()[..] else {
-            return Err(Error::parsing(format!("the aggregation [{name}] must have exactly one type")));
+            return Err(Error::parsing(format!(
+                "the aggregation [{name}] must have exactly one type"
+            )));
         };
         let mut options = JsonOptions::new(agg_type, options)?;
 
@@ -314,8 +316,9 @@ impl OrderBy {
         match name {
             "_count" => Ok(Self::Count),
             "_key" | "_term" => Ok(Self::Key),
-            _ => metric
-                .ok_or_else(|| Error::illegal(format!("the order [{name}] does not name a metric sub-aggregation"))),
+            _ => metric.ok_or_else(|| {
+                Error::illegal(format!("the order [{name}] does not name a metric sub-aggregation"))
+            }),
         }
     }
 }

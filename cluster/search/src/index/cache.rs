@@ -105,7 +105,10 @@ impl CachedFile {
     ) -> Result<T, E> {
         let key = (self.file_id, item);
         if let Some((value, _)) = self.cache.entries().values.get(&key) {
-            return Ok(value.downcast_ref::<T>().expect("a cache item is always loaded as the same type").clone());
+            return Ok(value
+                .downcast_ref::<T>()
+                .expect("a cache item is always loaded as the same type")
+                .clone());
         }
         let (value, bytes) = load()?;
         self.cache.entries().insert(key, Arc::new(value.clone()), bytes + ENTRY_OVERHEAD_BYTES);

@@ -51,7 +51,8 @@ impl IndexCheckpoint {
     /// Decodes a checkpoint. Fails if the bytes are damaged, and returns `None` if they have
     /// another format version.
     pub fn decode(bytes: &[u8]) -> Result<Option<Self>> {
-        let bytes = crc::verify(bytes).ok_or_else(|| Error::unreadable("the checkpoint fails its checksum"))?;
+        let bytes = crc::verify(bytes)
+            .ok_or_else(|| Error::unreadable("the checkpoint fails its checksum"))?;
         let checkpoint = StoredCheckpoint::decode(bytes).ok();
         Ok(checkpoint.filter(|it| it.format == FORMAT_VERSION).map(Self))
     }

@@ -225,7 +225,10 @@ impl DictionaryWriter {
             self.page.push(term, starts);
             shared = term.len();
         } else {
-            assert_eq!(starts, self.last_ends, "the postings of consecutive terms must be adjacent");
+            assert_eq!(
+                starts, self.last_ends,
+                "the postings of consecutive terms must be adjacent"
+            );
         }
 
         let entry = &mut self.page.bytes;

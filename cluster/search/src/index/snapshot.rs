@@ -221,6 +221,7 @@ impl IndexSnapshot {
             .enumerate()
             .find(contains_doc)
             .map(|(at, (doc_base, _))| (at, global_doc - doc_base));
-        location.ok_or_else(|| Error::illegal("the position of a hit is outside the search snapshot"))
+        location
+            .ok_or_else(|| Error::illegal("the position of a hit is outside the search snapshot"))
     }
 }

@@ -184,7 +184,8 @@ impl FieldMapping {
             coerces: true,
             date_format: if type_name == "date" { date::DEFAULT_FORMAT } else { "" }.into(),
             inferred: None,
-            unsearchable_reason: (type_name == UNSEARCHABLE).then(|| "its type is [unsearchable]".into()),
+            unsearchable_reason: (type_name == UNSEARCHABLE)
+                .then(|| "its type is [unsearchable]".into()),
             multi_fields: Vec::new(),
             is_multi_field: false,
             is_stored: false,

@@ -176,8 +176,10 @@ impl Mapping {
 
         if can_insert {
             let (name, format) = declaration(inferred);
-            let mut field =
-                FieldMapping::new(name, FieldKind::from_name(name).expect("an inferred type is built in"));
+            let mut field = FieldMapping::new(
+                name,
+                FieldKind::from_name(name).expect("an inferred type is built in"),
+            );
             field.set_defaults(&self.settings);
             // If a later release can no longer parse the format, the field becomes unsearchable.
             field.indexing.is_searchable =

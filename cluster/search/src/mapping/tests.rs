@@ -32,7 +32,11 @@ impl TestIndex {
         let previous = previous.map(str::as_bytes);
         let candidate = CandidateDocument { doc_type: "_doc", source, previous };
         self.inferred.extend(self.mapping().check(candidate).map_err(|it| it.to_string())?);
-        assert_eq!(self.mapping().check(candidate), Ok(Vec::new()), "one mapping update must be enough");
+        assert_eq!(
+            self.mapping().check(candidate),
+            Ok(Vec::new()),
+            "one mapping update must be enough"
+        );
         Ok(())
     }
 

@@ -27,21 +27,11 @@ const MAX_PREVIEW_BYTES: usize = 100;
 #[derive(Debug)]
 pub(crate) enum WalkEvent<'a> {
     /// The value is valid for its field.
-    Value {
-        node_id: usize,
-        field: &'a FieldMapping,
-        value: IndexedValue<'a>,
-    },
+    Value { node_id: usize, field: &'a FieldMapping, value: IndexedValue<'a> },
     /// The value cannot be indexed. If there is a `rejection`, a write that contains it fails.
-    Incompatible {
-        node_id: Option<usize>,
-        path: &'a str,
-        rejection: Option<ValueRejection<'a>>,
-    },
+    Incompatible { node_id: Option<usize>, path: &'a str, rejection: Option<ValueRejection<'a>> },
     /// The mapping says not to index the value.
-    Skipped {
-        node_id: usize,
-    },
+    Skipped { node_id: usize },
     /// The value's field must first be inferred or widened.
     NewField(InferredField),
 }

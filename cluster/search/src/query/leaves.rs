@@ -106,8 +106,11 @@ impl QueryCompiler<'_> {
                     }
                 }
                 FieldKind::Ip if value.contains('/') => {
-                    let invalid =
-                        |_| field_error(path)(Error::illegal(format!("[{value}] is not a valid CIDR block")));
+                    let invalid = |_| {
+                        field_error(path)(Error::illegal(format!(
+                            "[{value}] is not a valid CIDR block"
+                        )))
+                    };
                     let network: IpNet = value.parse().map_err(invalid)?;
                     let [lower, upper] = [network.network(), network.broadcast()]
                         .map(|it| Bound::Included(ip_term(it)));

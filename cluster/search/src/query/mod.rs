@@ -168,7 +168,9 @@ fn boost(options: &mut JsonOptions<'_>) -> Result<f32> {
 
 fn parse_boost(text: &str) -> Result<f32> {
     let boost = text.parse().ok().filter(|boost: &f32| boost.is_finite() && *boost >= 0.0);
-    boost.ok_or_else(|| Error::illegal(format!("a boost must be a non-negative number, not [{text}]")))
+    boost.ok_or_else(|| {
+        Error::illegal(format!("a boost must be a non-negative number, not [{text}]"))
+    })
 }
 
 /// Whether `name` matches a pattern in which `*` stands for any text.

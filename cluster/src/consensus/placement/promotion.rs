@@ -102,8 +102,9 @@ impl PlacementPlan<'_> {
 
         // If the primary has failed, settle for an unhealthy copy. One with a slow disk, or that
         // can serve most of its rows, is better than no primary.
-        let new_primary = healthy
-            .or_else(|| self.pick_new_primary(self.promotable_copies(shard)).filter(|_| has_failed))?;
+        let new_primary = healthy.or_else(|| {
+            self.pick_new_primary(self.promotable_copies(shard)).filter(|_| has_failed)
+        })?;
         Some(self.promote(shard, new_primary))
     }
 

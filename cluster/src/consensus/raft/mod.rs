@@ -573,7 +573,10 @@ impl Consensus {
                 "the term and commit index must not decrease"
             );
             let keeps_vote = [hard_state.vote, raft::INVALID_ID].contains(&old.vote);
-            assert!(hard_state.term > old.term || keeps_vote, "a vote must not change within a term");
+            assert!(
+                hard_state.term > old.term || keeps_vote,
+                "a vote must not change within a term"
+            );
             log.hard_state = hard_state.clone();
         }
 

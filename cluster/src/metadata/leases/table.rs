@@ -174,7 +174,8 @@ impl LeaseTable {
             let Some(position) = self.request_ids.remove(request_id) else { continue };
             let rejection = self.conflict(&self.waiters[&position].spec, position);
             self.events.push(LeaseEvent::Outcome(*request_id, rejection.into()));
-            let waiter = self.waiters.get_mut(&position).expect("a queued request must have a waiter");
+            let waiter =
+                self.waiters.get_mut(&position).expect("a queued request must have a waiter");
             waiter.request_ids.remove(request_id);
             if waiter.request_ids.is_empty() {
                 vacated.push((position, self.remove_waiter(position).spec));
@@ -257,7 +258,10 @@ impl LeaseTable {
             last.is_none_or(|(position, _)| *position <= self.last_position),
             "queue positions must increase"
         );
-        assert!(self.request_ids.is_empty() || !self.waiters.is_empty(), "a queued request must have a waiter");
+        assert!(
+            self.request_ids.is_empty() || !self.waiters.is_empty(),
+            "a queued request must have a waiter"
+        );
         assert!(self.locks.is_empty() || count > 0, "a lock must be held or waited for");
         assert!(
             self.bytes >= count * LOCK_ENTRY_OVERHEAD_BYTES,
@@ -310,7 +314,10 @@ impl LeaseTable {
     ) -> FencingToken {
         for LockSpec { name, shared } in &spec.locks {
             let lock = self.locks.get(name);
-            assert!(lock.is_none_or(|it| it.admits(*shared, FRONT)), "lock holders must not conflict");
+            assert!(
+                lock.is_none_or(|it| it.admits(*shared, FRONT)),
+                "lock holders must not conflict"
+            );
         }
         let newest = self.leases.last_key_value();
         assert!(newest.is_none_or(|(token, _)| *token <= self.last_token), "tokens must increase");

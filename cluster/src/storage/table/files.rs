@@ -69,8 +69,8 @@ impl FileSet {
         let mut runs = Vec::new();
         for TableRun { slices, unreadable_ranges } in &manifest.runs {
             let slices = slices.iter().map(slice).collect::<Option<_>>();
-            let slices =
-                slices.ok_or_else(|| StorageError::malformed("a table run refers to an unlisted file"))?;
+            let slices = slices
+                .ok_or_else(|| StorageError::malformed("a table run refers to an unlisted file"))?;
             runs.push(SortedRun {
                 id: next_number,
                 slices,

@@ -27,11 +27,7 @@ pub(crate) enum TableJob {
         summary: AppliedSummary,
     },
     /// Replaces a damaged row, if the value matches its checksum.
-    Repair {
-        store: StoreId,
-        key: Bytes,
-        value: Bytes,
-    },
+    Repair { store: StoreId, key: Bytes, value: Bytes },
     /// Flushes the memtable, which makes all earlier writes durable.
     Sync(TableTicket),
     /// Removes all of a store's rows.

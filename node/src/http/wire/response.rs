@@ -159,7 +159,8 @@ impl JsonWriter<'_> {
     }
 
     pub fn field(&mut self, name: &'static str, value: impl Serialize) -> &mut Self {
-        serde_json::to_writer(self.write_key(name), &value).expect("writing to a vector cannot fail");
+        serde_json::to_writer(self.write_key(name), &value)
+            .expect("writing to a vector cannot fail");
         self
     }
 

@@ -56,7 +56,8 @@ impl WorkerPool {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        let permit = self.cores.clone().acquire_owned().await.expect("the semaphore is never closed");
+        let permit =
+            self.cores.clone().acquire_owned().await.expect("the semaphore is never closed");
         // The permit moves into the closure, so it is held even if this future is dropped.
         self.threads.run(move || (work(), permit).0).await
     }

@@ -66,7 +66,9 @@ async fn an_import_that_is_killed_resumes_where_it_stopped() {
     source.client(0).request(r#"PUT /kept/_doc/0 {"id":0,"changed":true}"#).await;
     let (succeeded, output) = run_tool(&["import", &url], &target).await;
     assert!(
-        succeeded && output.contains("resuming after") && output.contains("12000 documents in the target"),
+        succeeded
+            && output.contains("resuming after")
+            && output.contains("12000 documents in the target"),
         "{output}"
     );
     assert!(target.sum_counter("documents", "writes").await < 14_500);

@@ -23,7 +23,11 @@ async fn the_same_documents_are_imported_from_every_format() {
     let bulk = "{\"index\":{}}\n{\"n\":1}\n{\"create\":{}}\n{\"n\":1}\n{\"index\":{\"_id\":7}}\n{\"n\":2.50}";
     for (number, text) in [lines, array, bulk].into_iter().enumerate() {
         let [plain, gzipped] = ["plain", "packed"].map(|name| format!("{name}{number}"));
-        assert_output(import(&cluster, text, &["-i", &plain]).await, true, &["3 documents in the target"]);
+        assert_output(
+            import(&cluster, text, &["-i", &plain]).await,
+            true,
+            &["3 documents in the target"],
+        );
         let piped =
             run_tool_piped(&["import", "-", "-i", &gzipped], &gzip(text.as_bytes()), &cluster)
                 .await;

@@ -42,7 +42,9 @@ pub(super) fn tokenize(text: &str) -> Result<Vec<Token<'_>>> {
             '~' => (Token::Tilde(number().0), number().1),
             '"' => quoted(after).map(|(text, remainder)| (Token::Quoted(text), remainder))?,
             '[' | '{' => range(first, after)?,
-            ']' | '}' => return Err(syntax_error(format!("[{first}] has no matching opening bracket"))),
+            ']' | '}' => {
+                return Err(syntax_error(format!("[{first}] has no matching opening bracket")));
+            }
             '/' => {
                 return Err(Error::unsupported(
                     "regular expressions in a query; write \\/ for a slash",

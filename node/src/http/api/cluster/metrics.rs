@@ -90,7 +90,11 @@ impl Scrape {
         };
         for (name, help, value) in [
             ("cluster_members", "The nodes of the cluster, up or down.", members),
-            ("cluster_members_up", "The nodes that this node considers to be up.", status.running.len()),
+            (
+                "cluster_members_up",
+                "The nodes that this node considers to be up.",
+                status.running.len(),
+            ),
             (
                 "raft_has_leader",
                 "1 if this node knows of a Raft leader.",

@@ -161,7 +161,8 @@ pub fn fuzz_bulk(body: &[u8]) {
                 write.item.projection.filter().map(|it| it.apply(source)),
             ];
             for json in outputs.into_iter().flatten() {
-                serde_json::from_slice::<serde::de::IgnoredAny>(&json).expect("the output is valid JSON");
+                serde_json::from_slice::<serde::de::IgnoredAny>(&json)
+                    .expect("the output is valid JSON");
             }
         }
     }

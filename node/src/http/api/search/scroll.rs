@@ -105,8 +105,7 @@ pub(crate) async fn next_page(
         None => Some(Scroll { spec: RawSearchBody::default().into_spec(api), ..Scroll::default() }),
     };
     let scroll = scroll.filter(|it| it.filters.len() == targets.len());
-    let scroll =
-        scroll.ok_or_else(|| ApiError::illegal_argument("the id is not a scroll id"))?;
+    let scroll = scroll.ok_or_else(|| ApiError::illegal_argument("the id is not a scroll id"))?;
     targets
         .iter_mut()
         .zip(&scroll.filters)

@@ -87,11 +87,9 @@ impl Validator {
             Some(b'.') if name.bytes().all(|byte| byte == b'.') => {
                 Err("field name cannot contain only the character [.]".into())
             }
-            Some(b'_') if is_top && METADATA_FIELDS.split(' ').any(|known| known == name) => {
-                Err(format!(
-                    "Field [{name}] is a metadata field and cannot be added inside a document"
-                ))
-            }
+            Some(b'_') if is_top && METADATA_FIELDS.split(' ').any(|known| known == name) => Err(
+                format!("Field [{name}] is a metadata field and cannot be added inside a document"),
+            ),
             _ => Ok(()),
         }
     }

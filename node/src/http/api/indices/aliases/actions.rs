@@ -138,10 +138,12 @@ impl AliasPlan {
             let is_changed =
                 |id| changed.contains(&(id, Some(name))) || changed.contains(&(id, None));
             if catalog.indices_with_alias(name).any(|(index, _)| !is_changed(index.id)) {
-                return Err(ApiError::aliases_not_found(name).caused_by(ApiError::illegal_argument(
-                    "the alias is on another index, and would stay there; to add it anyway, \
+                return Err(ApiError::aliases_not_found(name).caused_by(
+                    ApiError::illegal_argument(
+                        "the alias is on another index, and would stay there; to add it anyway, \
                      give the [remove] action [must_exist: false]",
-                )));
+                    ),
+                ));
             }
         }
         Ok(self.changes)
