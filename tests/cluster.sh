@@ -14,7 +14,7 @@ trap 'stop_cluster; rm -rf "$work"' EXIT
 # Exports PAWL_URLS and PAWL_PIDS as comma-separated lists.
 start_cluster() {
   stop_cluster
-  cargo build --quiet --bin pawl
+  cargo build --quiet --profile test --bin pawl
   # The random ports may be in use, so try again if `pawl dev` exits.
   for _ in 1 2 3 4 5; do
     rm -rf "$work/data"
