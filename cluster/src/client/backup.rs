@@ -103,7 +103,7 @@ impl Client {
         let operations = operations.into_iter().enumerate().collect();
         let options = DocumentOptions {
             timeout,
-            source: ServedBy::Primary,
+            served_by: ServedBy::Primary,
             active_copies: ActiveCopies::Count(1),
         };
         let executed =

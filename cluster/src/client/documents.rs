@@ -50,7 +50,7 @@ pub struct DocumentOptions {
     /// How long each step may wait for a leader, a primary or a reply.
     pub timeout: Duration,
     /// Which copy serves the operations, and when it replies.
-    pub source: ServedBy,
+    pub served_by: ServedBy,
     /// How many copies must be in sync and up before a write starts.
     pub active_copies: ActiveCopies,
 }
@@ -219,7 +219,7 @@ impl Client {
         mut operations: Vec<Positioned<Operation>>,
         active_copies: usize,
         reservation: &Arc<MemoryReservation>,
-        DocumentOptions { timeout, source: served_by, .. }: DocumentOptions,
+        DocumentOptions { timeout, served_by, .. }: DocumentOptions,
     ) -> PartitionResults {
         link_idempotency_keys(&mut operations);
         let mut executed = PartitionResults::default();

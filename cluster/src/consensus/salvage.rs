@@ -32,7 +32,7 @@ pub struct SalvageOptions {
     /// The names of the members that will never come back.
     pub lost: Vec<String>,
     /// Whether to use this node's incomplete copies even where other survivors have in-sync copies.
-    pub uses_incomplete: bool,
+    pub use_incomplete: bool,
     /// Whether to write the changes. If false, the salvage is a dry run.
     pub should_write: bool,
 }
@@ -100,7 +100,7 @@ pub(crate) fn salvage(
         members::force_remove(catalog, node.ok_or_else(|| SalvageError::NotAMember(name.clone()))?);
     }
     catalog.awaited_members.clear();
-    catalog.next_copy.0 += COUNTER_JUMP;
+    catalog.last_copy.0 += COUNTER_JUMP;
 
     let survivors = catalog.members.values().map(|member| member.info.name.clone()).collect();
     let mut report = SalvageReport { position, survivors, ..SalvageReport::default() };
@@ -118,7 +118,7 @@ pub(crate) fn salvage(
             // asked for it. Copies on other nodes are assumed to be complete.
             let has_others = !shard.in_sync.iter().all(is_incomplete);
             let is_own_incomplete = own.is_some_and(is_incomplete);
-            if !has_others || (is_own_incomplete && options.uses_incomplete) {
+            if !has_others || (is_own_incomplete && options.use_incomplete) {
                 shard.in_sync = own.into_iter().copied().collect();
                 report
                     .forced_complete

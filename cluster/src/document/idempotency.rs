@@ -66,7 +66,7 @@ pub(super) fn write_once(
         && enforces_chain_order(&context.index.settings)
         && overlay.get_decoded::<IdempotencyRecord>(&record_key(operation, previous))?.is_none()
     {
-        return Ok(ExecResult::from_outcome(Reason::PreviousItemUndecided(Empty {})));
+        return Ok(ExecResult::from_outcome(Reason::PreviousItemNotExecuted(Empty {})));
     }
 
     let mut result = write::execute(operation, overlay, context)?;

@@ -144,7 +144,7 @@ impl Driver {
         self.publish_catalog();
 
         // The search service must see its events before the table gets this turn's jobs.
-        effects.notices.into_iter().for_each(|event| self.search_service.handle(event));
+        effects.search_events.into_iter().for_each(|event| self.search_service.handle(event));
         self.disk.submit(effects.disk);
 
         self.transport.send(effects.messages);

@@ -64,7 +64,7 @@ pub(crate) struct Effects {
     pub messages: Vec<(NodeId, Kind)>,
     pub disk: DiskJobs,
     pub replies: Vec<(CallId, Reply)>,
-    pub notices: Vec<SearchEvent>,
+    pub search_events: Vec<SearchEvent>,
     /// Whether work remains, so that the next turn should start without waiting for an input.
     pub wants_another_turn: bool,
 }
@@ -94,7 +94,7 @@ pub(crate) struct Env {
     loopback: Vec<Kind>,
     proposals: Vec<command::Kind>,
     replies: Vec<(CallId, Reply)>,
-    notices: Vec<SearchEvent>,
+    search_events: Vec<SearchEvent>,
 }
 
 impl Env {
@@ -125,7 +125,7 @@ impl Env {
             loopback: Vec::new(),
             proposals: Vec::new(),
             replies: Vec::new(),
-            notices: Vec::new(),
+            search_events: Vec::new(),
         }
     }
 
@@ -149,7 +149,7 @@ impl Env {
     }
 
     pub fn notify_search_service(&mut self, event: SearchEvent) {
-        self.notices.push(event);
+        self.search_events.push(event);
     }
 
     pub fn broadcast_heartbeat(&mut self) {
@@ -184,7 +184,7 @@ impl Env {
             messages: take(&mut self.messages),
             disk: self.disk.take_jobs(),
             replies: take(&mut self.replies),
-            notices: take(&mut self.notices),
+            search_events: take(&mut self.search_events),
             wants_another_turn: self.wants_another_turn,
         }
     }

@@ -97,7 +97,7 @@ pub(crate) struct Machine {
     consensus: Consensus,
     admission: Admission,
     planner: PlacementPlanner,
-    proposals: MetadataProposer,
+    metadata_proposer: MetadataProposer,
     lock_documents: LockDocumentPartitions,
     lease_proposer: LeaseProposer,
     lease_expirer: LeaseExpirer,
@@ -131,7 +131,7 @@ impl Machine {
             consensus: Consensus::open(raft, &mut env)?,
             admission: Admission::new(info, contacts),
             planner: PlacementPlanner::new(rebuild_delay),
-            proposals: MetadataProposer::default(),
+            metadata_proposer: MetadataProposer::default(),
             lock_documents: LockDocumentPartitions::default(),
             lease_proposer: LeaseProposer::default(),
             lease_expirer: LeaseExpirer::default(),
@@ -296,7 +296,7 @@ impl Machine {
         if self.consensus.leader_term().is_some() {
             self.planner.advance(&self.consensus, env);
         }
-        self.proposals.advance(&mut self.consensus, env);
+        self.metadata_proposer.advance(&mut self.consensus, env);
         self.coordinator.advance(&self.consensus, has_changed, env);
 
         // Deliver this node's messages to itself before the partitions run, so that they execute
@@ -404,14 +404,14 @@ impl Machine {
                 self.coordinator.submit(id, batch, env.now + timeout, env)
             }
             Call::ChangeMetadata(change, timeout) => {
-                self.proposals.change(id, change, env.now + timeout)
+                self.metadata_proposer.change(id, change, env.now + timeout)
             }
             Call::Lease(lease_call) => self.lease_proposer.submit(id, lease_call, env),
             Call::ListLocks(query, timeout) => {
                 self.listings.submit(id, query, env.now + timeout, &mut self.consensus, env);
             }
             Call::FreshStatus(timeout) => {
-                self.proposals.read(id, env.now + timeout, &mut self.consensus);
+                self.metadata_proposer.read(id, env.now + timeout, &mut self.consensus);
             }
             Call::LocalStatus => {
                 env.reply(id, Reply::Status(Ok(consensus::status(&self.consensus, env))))

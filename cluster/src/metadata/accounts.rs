@@ -67,7 +67,8 @@ pub(crate) fn replace(catalog: &mut Catalog, accounts: Accounts) -> Result<(), R
     let is_auth_disabled = users.is_empty() && keys.is_empty() && catalog.accounts.users.is_empty();
     if !is_auth_disabled && !users.values().any(is_admin) {
         return reject(
-            "there must be a user who may manage the cluster, as the role [admin] may".into(),
+            "there must be a user who can manage the cluster, such as one with the role [admin]"
+                .into(),
         );
     }
 

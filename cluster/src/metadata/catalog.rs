@@ -43,7 +43,7 @@ pub struct Catalog {
     /// This and `mappings` are derived from `indices`, for fast lookup.
     pub(super) aliases: BTreeMap<String, Vec<IndexId>>,
     pub(super) mappings: BTreeMap<IndexId, Arc<Mapping>>,
-    pub(crate) next_copy: CopyId,
+    pub(crate) last_copy: CopyId,
 }
 
 impl Catalog {
@@ -161,8 +161,8 @@ impl Catalog {
     }
 
     pub(super) fn new_placement(&mut self, node: NodeId) -> Placement {
-        self.next_copy.0 += 1;
-        Placement { copy: self.next_copy, node }
+        self.last_copy.0 += 1;
+        Placement { copy: self.last_copy, node }
     }
 
     pub(super) fn insert_index(&mut self, index: Index) {
@@ -190,7 +190,7 @@ impl Catalog {
             removed: self.removed.iter().copied().collect(),
             indices: self.indices.values().cloned().collect(),
             scripts: self.scripts.values().cloned().collect(),
-            next_copy: self.next_copy,
+            last_copy: self.last_copy,
             lock_types: self.lock_types.clone(),
             pending_deletions: self.pending_deletions.clone(),
             accounts: Accounts::clone(&self.accounts),
@@ -212,7 +212,7 @@ impl Catalog {
             is_restoring: snapshot.is_restoring,
             first_term: snapshot.first_term,
             removed: snapshot.removed.into_iter().collect(),
-            next_copy: snapshot.next_copy,
+            last_copy: snapshot.last_copy,
             ..Self::default()
         };
         snapshot.indices.into_iter().for_each(|index| catalog.insert_index(index));

@@ -89,7 +89,7 @@ impl MetaState {
 
     /// The removed nodes whose sessions have not been closed yet.
     pub fn removed_nodes_with_sessions(&self) -> BTreeSet<NodeId> {
-        let senders = self.sessions.open_nodes().chain(self.leases.senders());
+        let senders = self.sessions.open_nodes().chain(self.leases.open_nodes());
         senders.filter(|node| self.catalog.was_removed(*node)).collect()
     }
 

@@ -48,7 +48,7 @@ pub struct StatusArgs {
 pub struct BackupArgs {
     /// The backup directory
     #[arg(value_name = "DIR")]
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     #[command(flatten)]
     pub cluster: ClusterArgs,
 }

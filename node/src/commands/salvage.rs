@@ -18,7 +18,7 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
         // Always do a dry run first. With `--yes`, save the old data and then write.
         let options = SalvageOptions {
             lost: args.lost.clone(),
-            uses_incomplete: args.use_incomplete,
+            use_incomplete: args.use_incomplete,
             should_write: false,
         };
         let report = pawl_cluster::salvage(directory.journal()?, &options).await?;

@@ -164,7 +164,7 @@ impl IndicesOptions {
         name: &str,
     ) -> Result<Vec<(&'a Index, Option<&'a Alias>)>> {
         if name.starts_with('_') {
-            names::check_name(name)?;
+            names::check_index_name(name)?;
         }
         if name.starts_with('<') || name.contains(':') {
             return Err(ApiError::unsupported(format!(

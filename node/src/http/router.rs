@@ -15,7 +15,7 @@ use super::wire::resource::{Resource, UrlParts, effective_method};
 use super::wire::response::ApiResponse;
 use super::wire::unsupported;
 
-/// Handles the most frequent routes, and passes all others to [`dispatch_rest`].
+/// Handles the most frequent routes, and passes all others to [`dispatch_uncommon`].
 pub(super) async fn dispatch(
     api: &Api,
     request: Request<'_>,
@@ -45,11 +45,11 @@ pub(super) async fn dispatch(
         (Bulk(url), "PUT" | "POST") => Box::pin(document::bulk(api, request, url)).await,
         (MultiGet(url), "GET" | "POST") => Box::pin(document::multi_get(api, request, url)).await,
         (Search(url), "GET" | "POST") => Box::pin(search::search(api, request, url)).await,
-        (resource, method) => Box::pin(dispatch_rest(api, request, resource, method)).await,
+        (resource, method) => Box::pin(dispatch_uncommon(api, request, resource, method)).await,
     }
 }
 
-async fn dispatch_rest(
+async fn dispatch_uncommon(
     api: &Api,
     request: Request<'_>,
     resource: Resource<'_>,

@@ -12,7 +12,7 @@ use super::wire::error::ApiError;
 use super::wire::{json, names};
 
 pub(crate) fn index_name(name: &str) -> Result<(), String> {
-    names::check_name(name).map_err(reason)
+    names::check_index_name(name).map_err(reason)
 }
 
 pub(crate) fn alias(name: &str, options: &Value) -> Result<(), String> {

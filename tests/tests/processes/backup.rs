@@ -151,7 +151,7 @@ async fn an_interrupted_restore_exposes_nothing_and_can_be_run_again() {
     new.kill(0);
     new.start_node(0);
     retry_until(&new, "GET /_cluster/health", |it| {
-        it.json["reasons"][0] == "a restore has begun and not ended"
+        it.json["reasons"][0] == "a restore has not finished"
     })
     .await;
     for request in ["GET /kept/_doc/1", "PUT /kept/_doc/1 {}", "POST /_lock/l?owner=me"] {

@@ -36,13 +36,13 @@ impl Scenario {
     fn try_salvage(
         &mut self,
         node: usize,
-        uses_incomplete: bool,
+        use_incomplete: bool,
     ) -> Result<SalvageReport, SalvageError> {
         self.cluster.kill(node, KillType::Kill);
 
         // The salvage runs outside the simulation, so it needs a disk without latency.
         let disk = self.cluster.disk(node).duplicate(0);
-        let options = SalvageOptions { lost: Vec::new(), uses_incomplete, should_write: true };
+        let options = SalvageOptions { lost: Vec::new(), use_incomplete, should_write: true };
         let report =
             block_on(pawl_cluster::salvage(disk.directory(DirectoryKind::Journal), &options))?;
         self.cluster.disk(node).roll_back(DirectoryKind::Journal, &disk.image());

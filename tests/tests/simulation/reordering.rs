@@ -36,7 +36,7 @@ async fn latest_local(node: &Client, id: &str) -> Option<Document> {
         Operation { doc_type: "_doc".into(), id: id.into(), action, ..Operation::default() };
     let options = DocumentOptions {
         timeout: TIMEOUT,
-        source: ServedBy::Local,
+        served_by: ServedBy::Local,
         active_copies: ActiveCopies::Count(1),
     };
     let response = node

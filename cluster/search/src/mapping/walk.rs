@@ -140,7 +140,7 @@ impl Walker<'_> {
             match walker.mapping.nodes.get_full(&walker.path) {
                 Some((node_id, _, MappingNode::Object { .. })) => walker.visit_object(node_id),
                 Some((node_id, _, MappingNode::Field(field))) if !field.is_multi_field => {
-                    walker.field(node_id, field)
+                    walker.visit_field(node_id, field)
                 }
                 _ => walker.visit_unmapped(),
             }
@@ -149,10 +149,10 @@ impl Walker<'_> {
     }
 
     /// Consumes a value whose path is mapped as `field`, and passes it to the multi-fields too.
-    fn field(&mut self, node_id: usize, field: &FieldMapping) {
+    fn visit_field(&mut self, node_id: usize, field: &FieldMapping) {
         match self.tokens.peek() {
             _ if *field.kind() == FieldKind::Opaque => self.skip(node_id),
-            Some(b'[') => self.visit_items(|walker| walker.field(node_id, field)),
+            Some(b'[') => self.visit_items(|walker| walker.visit_field(node_id, field)),
             Some(b'{') => self.skip_incompatible(node_id, "an object was not expected"),
             _ => {
                 let token = self.tokens.take_value();

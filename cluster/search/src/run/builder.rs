@@ -233,7 +233,7 @@ impl<'a> MatcherBuilder<'a> {
         for token in terms {
             let term = encode_term(path, token.as_bytes());
             if !self.idfs.contains_key(&term) {
-                let doc_freq = self.statistics_source.term(path, token)?;
+                let doc_freq = self.statistics_source.doc_freq(path, token)?;
                 self.idfs.insert(term.clone(), statistics.idf(doc_freq));
             }
             idf += f64::from(self.idfs[&term]);

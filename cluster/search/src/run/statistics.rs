@@ -35,7 +35,7 @@ impl StatisticsSource<'_> {
     }
 
     /// Returns the document frequency of a term in a text field.
-    pub fn term(self, path: &str, term: &str) -> Result<u64> {
+    pub fn doc_freq(self, path: &str, term: &str) -> Result<u64> {
         let local = || {
             self.local_doc_freq(&encode_term(path, term.as_bytes()), |segment| &segment.text_terms)
         };
@@ -75,7 +75,7 @@ impl StatisticsSource<'_> {
                 let field = statistics.entry(path.clone()).or_default();
                 (field.documents, field.total_terms) = self.field_totals(path)?;
                 for term in terms {
-                    field.terms.insert(term.clone(), self.term(path, term)?);
+                    field.terms.insert(term.clone(), self.doc_freq(path, term)?);
                 }
             }
             QueryPlan::BoolTerm { path, .. } => {

@@ -25,7 +25,7 @@ const B: f32 = 0.75;
 pub(super) struct Bm25Statistics {
     doc_count: u64,
     /// `1 / (K1 * (1 - B + B * length / average))`, precomputed for each one-byte norm.
-    norm_inverses: [f32; 256],
+    length_factors: [f32; 256],
 }
 
 impl Bm25Statistics {
@@ -35,7 +35,7 @@ impl Bm25Statistics {
             let length = FieldNormReader::id_to_fieldnorm(norm as u8) as f32;
             1.0 / (K1 * (1.0 - B + B * length / average))
         };
-        Self { doc_count, norm_inverses: std::array::from_fn(norm_inverse) }
+        Self { doc_count, length_factors: std::array::from_fn(norm_inverse) }
     }
 
     /// The inverse document frequency of a term that occurs in `doc_freq` documents.
@@ -60,7 +60,7 @@ pub(super) struct Bm25Scorer {
 impl Bm25Scorer {
     fn score(&self, doc: DocId, freq: f32) -> f64 {
         let norm = self.field_norms.norms.get(doc as usize).copied().unwrap_or(1);
-        let norm_inverse = self.statistics.norm_inverses[usize::from(norm)];
+        let norm_inverse = self.statistics.length_factors[usize::from(norm)];
         (self.weight - self.weight / (1.0 + freq * norm_inverse)).into()
     }
 }

@@ -142,7 +142,7 @@ fn a_disconnected_client_keeps_neither_a_queue_position_nor_a_grant() {
 
 #[test]
 fn a_request_is_reported_as_not_applied_only_if_it_was_never_proposed() {
-    for (has_leader, failure) in [(false, "NoLeader"), (true, "Unknown")] {
+    for (has_leader, failure) in [(false, "NoLeader"), (true, "OutcomeUnknown")] {
         let mut fixture = Fixture::requesting(false, has_leader);
         fixture.run_ticks(TIMEOUT);
         assert_eq!(fixture.take_replies(), format!("Lease(Err({failure}))"));

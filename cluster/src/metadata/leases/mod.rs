@@ -111,7 +111,7 @@ impl Leases {
     }
 
     /// The nodes that may have open requests.
-    pub fn senders(&self) -> impl Iterator<Item = NodeId> {
+    pub fn open_nodes(&self) -> impl Iterator<Item = NodeId> {
         self.sessions.open_nodes()
     }
 

@@ -20,7 +20,7 @@ use crate::remote::{RemoteCluster, is_transient_failure, printable};
 /// during the last pass are omitted.
 const MAX_PASSES: usize = 3;
 
-pub fn create(BackupArgs { folder: directory, cluster }: &BackupArgs) -> Result<()> {
+pub fn create(BackupArgs { directory, cluster }: &BackupArgs) -> Result<()> {
     let cluster = RemoteCluster::new(cluster.endpoints()?)?;
     cluster.fetch_info().context("cannot reach Pawl")?;
     let metadata = read_metadata(&cluster)?;

@@ -26,7 +26,7 @@ struct VerifiedBackup<'a> {
 }
 
 pub fn restore(
-    RestoreArgs { backup: BackupArgs { folder: directory, cluster }, check }: &RestoreArgs,
+    RestoreArgs { backup: BackupArgs { directory, cluster }, check }: &RestoreArgs,
 ) -> Result<()> {
     // Connect first, so that a wrong address fails before the lengthy verification.
     let cluster = (!check).then(|| RemoteCluster::new(cluster.endpoints()?)).transpose()?;

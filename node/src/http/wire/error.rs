@@ -353,7 +353,7 @@ impl From<Rejection> for ApiError {
                 "idempotency_key_reused_exception",
                 "this idempotency key was used on this document for another request",
             ),
-            Reason::PreviousItemUndecided(_) => Self::new(
+            Reason::PreviousItemNotExecuted(_) => Self::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 "es_rejected_execution_exception",
                 "an earlier item for this document was temporarily rejected; retry both in order",

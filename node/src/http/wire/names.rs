@@ -7,7 +7,7 @@ use super::error::{ApiError, Result};
 const FORBIDDEN_CHARS: &str = " \"*\\<|,>/?#:";
 
 /// Checks that `name` is valid for an index.
-pub(crate) fn check_name(name: &str) -> Result<()> {
+pub(crate) fn check_index_name(name: &str) -> Result<()> {
     let reason = if name.is_empty() {
         "must not be empty".to_owned()
     } else if name.len() > MAX_INDEX_NAME_BYTES {

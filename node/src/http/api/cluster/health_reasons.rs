@@ -30,7 +30,7 @@ fn describe(status: &ClusterStatus, issue: HealthIssue<'_>) -> String {
         HealthIssue::MemberNotJoined(name) => {
             format!("{name} of the initial cluster has not joined")
         }
-        HealthIssue::Restoring => "a restore has begun and not ended".into(),
+        HealthIssue::Restoring => "a restore has not finished".into(),
         HealthIssue::NotYetVoter(node) => {
             format!("{} has joined, and has no vote yet", name(&node))
         }

@@ -26,8 +26,8 @@ pub(crate) fn for_writes(params: &mut Params<'_>) -> Result<(DocumentOptions, Re
     let refresh = [("true", Immediate), ("false", No), ("wait_for", WaitFor), ("", Immediate)];
     params.normalize_boolean("refresh");
     let refresh = params.choice("refresh", &refresh)?.unwrap_or(No);
-    let sources = [("sync", ServedBy::Primary), ("async", ServedBy::PrimaryAsync)];
-    let source = params.choice("replication", &sources)?.unwrap_or_default();
+    let modes = [("sync", ServedBy::Primary), ("async", ServedBy::PrimaryAsync)];
+    let served_by = params.choice("replication", &modes)?.unwrap_or_default();
     let levels = [
         ("one", ActiveCopies::Count(1)),
         ("quorum", ActiveCopies::Quorum),
@@ -36,7 +36,7 @@ pub(crate) fn for_writes(params: &mut Params<'_>) -> Result<(DocumentOptions, Re
     let consistency = params.choice("consistency", &levels)?;
     let active_copies =
         parse_active_copies(params)?.or(consistency).unwrap_or(ActiveCopies::Count(1));
-    Ok((DocumentOptions { timeout: params.timeout()?, source, active_copies }, refresh))
+    Ok((DocumentOptions { timeout: params.timeout()?, served_by, active_copies }, refresh))
 }
 
 /// Consumes the parameters for ingest pipelines and data streams. Rejects any value that would use
@@ -58,7 +58,7 @@ pub(super) fn for_reads(params: &mut Params<'_>) -> Result<(DocumentOptions, boo
     // Every read is real-time, so this has no effect.
     params.flag("realtime")?;
     let should_refresh = params.flag("refresh")?.unwrap_or(false);
-    let source = match params.text("preference")?.as_deref() {
+    let served_by = match params.text("preference")?.as_deref() {
         Some("_local") => ServedBy::Local,
         Some("_replica" | "_replica_first") => ServedBy::Replica,
         Some("_primary" | "_primary_first") | None => ServedBy::Primary,
@@ -69,16 +69,16 @@ pub(super) fn for_reads(params: &mut Params<'_>) -> Result<(DocumentOptions, boo
         Some(_) => ServedBy::Primary,
     };
     // Only the primary can refresh.
-    let source = if should_refresh { ServedBy::Primary } else { source };
+    let served_by = if should_refresh { ServedBy::Primary } else { served_by };
     let active_copies = ActiveCopies::Count(1);
-    Ok((DocumentOptions { timeout: params.timeout()?, source, active_copies }, should_refresh))
+    Ok((DocumentOptions { timeout: params.timeout()?, served_by, active_copies }, should_refresh))
 }
 
 /// Rejects a fence combined with `replication=async` or with a read from a replica. Those requests
 /// return before the document's new fencing token is committed, so the fence would guarantee
 /// nothing.
 pub(super) fn check_fence(fence: Option<FencingToken>, options: &DocumentOptions) -> Result<()> {
-    let opt_out = match options.source {
+    let opt_out = match options.served_by {
         _ if fence.is_none() => return Ok(()),
         ServedBy::Primary | ServedBy::Node(_) => return Ok(()),
         ServedBy::PrimaryAsync => "replication=async",

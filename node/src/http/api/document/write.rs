@@ -181,7 +181,7 @@ impl DocumentWrite {
         // An alias may contain upper-case letters, but an index that this write would create may
         // not.
         let name = &self.item.index;
-        names::check_name(name)
+        names::check_index_name(name)
             .or_else(|it| if client.catalog().is_alias(name) { Ok(()) } else { Err(it) })?;
         if let Some(name) = &self.item.doc_type
             && name != DEFAULT_TYPE

@@ -30,7 +30,7 @@ use crate::http::context::Api;
 use crate::http::resolve::{self, IndicesOptions, common_params};
 use crate::http::wire::admin::{INCLUDE_TYPE_NAME, acknowledged, parse_definition};
 use crate::http::wire::error::{ApiError, Result};
-use crate::http::wire::names::{self, check_name};
+use crate::http::wire::names::{self, check_index_name};
 use crate::http::wire::params;
 use crate::http::wire::request::Request;
 use crate::http::wire::response::ApiResponse;
@@ -42,7 +42,7 @@ pub(crate) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> R
     request.params.ignore(&[INCLUDE_TYPE_NAME]);
     request.params.finish()?;
     authorize::check_can_manage(api, name)?;
-    check_name(name)?;
+    check_index_name(name)?;
 
     let mut parsed = ParsedSettings::default();
     let mut declared = Map::new();

@@ -42,7 +42,7 @@ pub(super) async fn fetch(
     };
     let options = DocumentOptions {
         timeout,
-        source: ServedBy::Primary,
+        served_by: ServedBy::Primary,
         active_copies: ActiveCopies::Count(1),
     };
     let responses = api

@@ -221,7 +221,7 @@ impl TaskStore {
         let request = |operation| DocumentRequest { index: INDEX_NAME.into(), target, operation };
         let options = DocumentOptions {
             timeout: self.timeout,
-            source: ServedBy::Primary,
+            served_by: ServedBy::Primary,
             active_copies: ActiveCopies::Count(1),
         };
         let requests = operations.into_iter().map(request).collect();

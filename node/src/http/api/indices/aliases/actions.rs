@@ -204,7 +204,7 @@ fn take_names(options: &mut JsonObject, keys: [&str; 2]) -> Result<Vec<String>> 
 
 /// An alias name follows the rules for index names, except that it may contain upper-case letters.
 fn check_name(name: &str) -> Result<()> {
-    names::check_name(&name.to_lowercase()).map_err(|cause| {
+    names::check_index_name(&name.to_lowercase()).map_err(|cause| {
         ApiError::bad_request(
             "invalid_alias_name_exception",
             format!("Invalid alias name [{name}]"),
