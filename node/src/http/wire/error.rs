@@ -32,6 +32,17 @@ pub(crate) fn abbreviate(text: &str) -> Cow<'_, str> {
     truncate_middle(text, MAX_QUOTED_BYTES)
 }
 
+/// The name of a limit in a 429 response. Clients match on these, so they do not follow the schema.
+fn limit_name(limit: Limit) -> &'static str {
+    match limit {
+        Limit::QueuedWrites => "queued_writes",
+        Limit::QueuedReads => "queued_reads",
+        Limit::PendingReplies => "held_answers",
+        Limit::NodeBacklog => "node_backlog",
+        Limit::LockDocuments => "lock_documents",
+    }
+}
+
 pub(crate) fn mode_name(shared: bool) -> &'static str {
     if shared { "shared" } else { "exclusive" }
 }
@@ -190,7 +201,7 @@ impl ApiError {
         let limit_bytes = reached.limit_bytes;
         let reason = format!("{what} have reached their limit of {limit_bytes} bytes{advice}");
         Self::new(StatusCode::TOO_MANY_REQUESTS, kind, reason)
-            .with_detail("limit", reached.limit().as_str_name().to_lowercase())
+            .with_detail("limit", limit_name(reached.limit()))
             .with_detail("bytes_limit", limit_bytes)
     }
 
@@ -422,5 +433,23 @@ impl From<Rejection> for ApiError {
                 ),
             ),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_429_names_its_limit_as_the_manual_does() {
+        let limits = (0..).map_while(|number| Limit::try_from(number).ok());
+        let names = limits.map(|limit| {
+            let reached = LimitReached { limit: limit.into(), limit_bytes: 1 };
+            ApiError::limit_reached(reached).to_json()["limit"].take()
+        });
+        assert_eq!(
+            names.collect::<Vec<_>>(),
+            ["queued_writes", "queued_reads", "held_answers", "node_backlog", "lock_documents"]
+        );
     }
 }
