@@ -55,8 +55,9 @@ impl ByQueryConfig {
         url: UrlParts<'a>,
         is_delete: bool,
     ) -> Result<(Self, SearchScope<'a>, RawSearchBody)> {
-        let mut raw_body = RawSearchBody::from_request(api, request).await?;
-        check_query_not_null(request, &raw_body)?;
+        let text = RawSearchBody::text_of(request)?;
+        let mut raw_body = RawSearchBody::parse(api, text.clone(), request.reservation).await?;
+        check_query_not_null(&text, &raw_body)?;
         if url.doc_type.is_none() && raw_body.0.contains_key("size") {
             return Err(ApiError::illegal_argument(
                 "[size] in the body limits the documents in some versions of Elasticsearch, and \
@@ -157,12 +158,12 @@ fn update(change: Change) -> Action {
 }
 
 /// Rejects `"query": null`, which would otherwise mean no query, and so match every document.
-fn check_query_not_null(request: &Request<'_>, raw_body: &RawSearchBody) -> Result<()> {
+fn check_query_not_null(text: &[u8], raw_body: &RawSearchBody) -> Result<()> {
     if raw_body.0.contains_key("query") {
         return Ok(());
     }
-    // `RawSearchBody` drops null fields, so look at the original body.
-    let fields = str::from_utf8(&request.body).ok().and_then(|body| json::fields(body).ok());
+    // `RawSearchBody` drops null fields, so look at the original text.
+    let fields = str::from_utf8(text).ok().and_then(|body| json::fields(body).ok());
     match fields.iter().flatten().any(|(name, _)| name == "query") {
         true => Err(ApiError::invalid_structure("[query] must not be null")),
         false => Ok(()),

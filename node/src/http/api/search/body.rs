@@ -49,9 +49,14 @@ const SEARCH_TYPES: &[(&str, SearchType)] = &[
 pub(crate) struct RawSearchBody(pub Map<String, Value>);
 
 impl RawSearchBody {
-    /// Parses the body, or the `source` parameter, which serves clients that cannot send a body
-    /// with GET.
+    /// Parses the result of [`Self::text_of`].
     pub async fn from_request(api: &Api, request: &mut Request<'_>) -> Result<Self> {
+        Self::parse(api, Self::text_of(request)?, request.reservation).await
+    }
+
+    /// Returns the body, or the `source` parameter, which serves clients that cannot send a body
+    /// with GET.
+    pub fn text_of(request: &mut Request<'_>) -> Result<Bytes> {
         request.params.ignore(&["source_content_type"]);
         let in_url = request.params.text("source")?.map(|text| Bytes::from(text.into_owned()));
         if in_url.is_some() && request.has_body() {
@@ -59,7 +64,7 @@ impl RawSearchBody {
                 "give a body or the parameter [source], not both",
             ));
         }
-        Self::parse(api, in_url.unwrap_or(request.body.clone()), request.reservation).await
+        Ok(in_url.unwrap_or(request.body.clone()))
     }
 
     pub async fn parse(api: &Api, body: Bytes, reservation: &MemoryReservation) -> Result<Self> {

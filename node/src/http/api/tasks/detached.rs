@@ -19,6 +19,7 @@ pub(crate) struct DetachedRequest {
     pub(super) head: Parts,
     /// The query parameters that had not been consumed when the request was detached.
     pub(super) params: Vec<(String, String)>,
+    allows_legacy_booleans: bool,
     pub(super) body: Bytes,
     reservation: Arc<MemoryReservation>,
     response_tx: mpsc::Sender<Result<ApiResponse>>,
@@ -43,6 +44,7 @@ where
         api: api.clone(),
         head: head.clone(),
         params: query_params.filter(|(name, _)| params.peek(name).is_some()).collect(),
+        allows_legacy_booleans: params.allows_legacy_booleans,
         body,
         reservation: reservation.clone(),
         response_tx,
@@ -59,8 +61,9 @@ where
 impl DetachedRequest {
     pub fn request(&self) -> Request<'_> {
         let values = self.params.iter().map(|(name, value)| (name.into(), value.into()));
-        let params =
+        let mut params =
             Params::new(ParamLocation::Query { path: self.head.uri.path() }, values.collect());
+        params.allows_legacy_booleans = self.allows_legacy_booleans;
         Request {
             head: &self.head,
             params,
