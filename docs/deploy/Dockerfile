@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file docs/deploy/Dockerfile --tag pawl .
+# Build from the repository root: docker build --file docs/deploy/Dockerfile --tag pawl .
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .

@@ -1,4 +1,4 @@
-# Three nodes with TLS and a password, on ports 9200 to 9202 of this machine's loopback.
+# Runs three nodes with TLS and authentication, on 127.0.0.1 ports 9200 to 9202.
 name: pawl
 
 x-image: &image
@@ -18,7 +18,7 @@ x-settings: &settings
   PAWL_ADMIN_PASSWORD: ${PAWL_ADMIN_PASSWORD:?set it to a password for the user admin}
 
 services:
-  # Makes the certificates once, and keeps the authority's key from the nodes.
+  # Creates the certificates on the first run. The nodes cannot read the CA's private key.
   certs:
     <<: *image
     user: root
