@@ -1,6 +1,6 @@
-"""Counts page views from a log such as Kafka's, each once, through crashes and replays.
+"""Counts page views from a Kafka-style log exactly once, despite crashes and replays.
 
-A list stands in for the topic. An event's partition and offset are its idempotency key.
+A list simulates the topic. Each event's partition and offset form its idempotency key.
 
 python consumer.py http://localhost:9200,http://localhost:9201,http://localhost:9202
 """
@@ -26,7 +26,7 @@ class Event:
 
 
 def count(client: Elasticsearch, batch: list[Event]) -> None:
-    """Counts a batch. Any part of it may have been counted before."""
+    """Counts a batch of events. Events that were already counted have no effect."""
     operations: list[dict[str, Any]] = []
     for event in batch:
         key = f"views/{event.partition}/{event.offset}"
@@ -46,7 +46,7 @@ def main(urls: list[str]) -> None:
         batch = topic[committed : committed + chance.randint(10, 50)]
         count(client, batch)
         sent += len(batch)
-        # One time in three, the consumer dies before it can commit its offset.
+        # One time in three, simulate a crash before the offset is committed.
         if chance.random() > 1 / 3:
             committed += len(batch)
     views = {page: client.get_source(index=INDEX, id=page)["views"] for page in pages}

@@ -2,8 +2,9 @@
 
     client = Elasticsearch(urls, transport_class=IdempotentTransport)
 
-Each write and each bulk item gets an idempotency key, unless it has one. The request
-is resent with the same keys until its outcome is known.
+The transport adds an idempotency key to each write and bulk item that has none. It
+resends the request with the same keys until the outcome is known, or until
+RESEND_SECONDS have passed.
 """
 
 import json
@@ -19,7 +20,7 @@ WRITE = re.compile(r"/_(doc|create|update|update_by_query|delete_by_query)(/|$)"
 
 
 class OutcomeUnknownError(Exception):
-    """The write may have been applied. The same call again would get new keys."""
+    """The write may have been applied. A new call uses new keys, so may repeat it."""
 
 
 class IdempotentTransport(et.Transport):
@@ -62,7 +63,11 @@ def add_keys(bulk: bytes) -> bytes:
 
 
 def unsettled(status: int | None, body: Any) -> object:
-    """The reason to resend, if any. A 429 or 503 says nothing of earlier attempts."""
+    """Returns the reason to resend the request, or None if its outcome is known.
+
+    A 429 or 503 only means that this attempt was not applied. An earlier attempt may
+    have been.
+    """
     body = body if isinstance(body, dict) else {}
     error = body.get("error")
     kind = error.get("type") if isinstance(error, dict) else None

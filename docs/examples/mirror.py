@@ -1,7 +1,7 @@
-"""Mirrors a SQLite table, from changes that arrive twice and in any order.
+"""Mirrors a SQLite table from changes that arrive twice and in any order.
 
-A change's position in the log is its external version. A delete leaves that version
-in a tombstone, so an older write that comes later cannot bring the row back.
+Each change uses its position in the log as its external version. A delete records that
+version in a tombstone, so an older write that arrives later cannot recreate the row.
 
 python mirror.py http://localhost:9200,http://localhost:9201,http://localhost:9202
 """
@@ -37,7 +37,8 @@ def action(change: Change) -> dict[str, Any]:
 
 
 def mirror(client: Elasticsearch, changes: list[Change]) -> None:
-    # 409: a later change is there already. 404: a delete came before its row.
+    # 409 means that Pawl already has this change or a newer one.
+    # 404 means that a delete found no document. The delete still leaves a tombstone.
     helpers.bulk(client, map(action, changes), index=INDEX, ignore_status=(404, 409))
 
 

@@ -13,15 +13,16 @@ INDEX = f"example-stock-{uuid.uuid4()}"
 
 
 def buy(client: Elasticsearch, sku: str) -> bool:
-    """Takes one item, unless there is none left."""
+    """Buys one item. Returns False if the item is sold out."""
     while True:
         read = client.get(index=INDEX, id=sku)
         left = read["_source"]["left"]
         if left == 0:
             return False
         try:
-            # The client resends a request whose connection broke. With a key, that
-            # gets the first answer, rather than a conflict with its own write.
+            # The client resends a request if its connection drops. With an idempotency
+            # key, the resend returns the original response instead of conflicting
+            # with the first attempt.
             client.options(headers={"Idempotency-Key": str(uuid.uuid4())}).index(
                 index=INDEX,
                 id=sku,
@@ -31,7 +32,7 @@ def buy(client: Elasticsearch, sku: str) -> bool:
             )
             return True
         except ConflictError:
-            continue  # Another buyer came first.
+            continue  # Another buyer changed the document first, so read it again.
 
 
 def main(urls: list[str]) -> None:

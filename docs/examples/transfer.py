@@ -1,4 +1,4 @@
-"""Moves money between accounts under locks, and shows a fence stopping a stalled holder.
+"""Transfers money between accounts under locks, and fences off a stalled lock holder.
 
 python transfer.py http://localhost:9200,http://localhost:9201,http://localhost:9202
 """
@@ -22,23 +22,26 @@ JSON = {"content-type": "application/json", "accept": "application/json"}
 def locked(
     client: Elasticsearch, accounts: list[str], ttl: str = "30s"
 ) -> Iterator[int]:
-    """Holds the locks of all these accounts, and gives their token."""
+    """Locks all of the given accounts, and yields the fencing token."""
     locks = [f"{INDEX}/{account}" for account in accounts]
-    # The owner is this one attempt, so a request that the client resends gets the same lease.
+    # The owner is unique to this call, so a resent request returns the same lease.
     body = {"owner": str(uuid.uuid4()), "locks": locks, "ttl": ttl, "wait": "1m"}
     patient = client.options(request_timeout=90)
     token = patient.perform_request("POST", "/_lock", headers=JSON, body=body)["token"]
     try:
         yield token
     finally:
-        with suppress(ConflictError):  # The lease has run out.
+        with suppress(ConflictError):  # The lease has already expired.
             client.perform_request("DELETE", "/_lock", params={"token": token})
 
 
 def fenced(
     client: Elasticsearch, token: int, account: str, new: dict[str, int] | None
 ) -> Any:
-    """Reads an account, or writes it. The client's get() and index() know of no fence."""
+    """Reads an account with a fencing token, or writes it if `new` is given.
+
+    The client's get() and index() methods do not accept the `fence` parameter.
+    """
     method, path = "GET" if new is None else "PUT", f"/{INDEX}/_doc/{account}"
     return client.perform_request(
         method, path, params={"fence": token}, headers=JSON, body=new
@@ -57,7 +60,8 @@ def main(urls: list[str]) -> None:
     for account in ACCOUNTS:
         client.index(index=INDEX, id=account, document={"balance": 100})
 
-    # Transfers in both directions at once. Each takes its two locks together, so none deadlocks.
+    # Run transfers in both directions concurrently. Each transfer acquires both of its
+    # locks in one request, so the transfers cannot deadlock.
     with ThreadPoolExecutor(6) as workers:
         pairs = 10 * list(permutations(ACCOUNTS, 2))
         list(workers.map(lambda pair: transfer(client, pair[0], pair[1], 1), pairs))
@@ -65,7 +69,7 @@ def main(urls: list[str]) -> None:
     was_refused = False
     with locked(client, ["a"], ttl="200ms") as token:
         read = fenced(client, token, "a", None)["_source"]
-        # This holder stalls until its lease has run out and another has come and gone.
+        # Simulate a stall: this lease expires, and another holder completes a transfer.
         transfer(client, "a", "b", 10)
         try:
             fenced(client, token, "a", read)
