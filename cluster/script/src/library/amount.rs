@@ -1,12 +1,20 @@
 //! Amounts of time: `Duration`, `Period` and `ChronoUnit`.
 
+use std::sync::LazyLock;
+
 use jiff::{SignedDuration, Span};
+use regex_automata::nfa::thompson::pikevm::PikeVM;
 
 use super::temporal::CALENDAR_STEPS;
 use super::{BuiltinCall, CONSTANT, MethodTable, ValueResult};
 use crate::data::{Object, Value, ValueKind};
 use crate::error::{DATE_TIME_PARSE, Fault, InterpResult};
-use crate::time::{ChronoUnit, out_of_range};
+use crate::time::{ChronoUnit, invalid, out_of_range};
+
+/// The text that Java's `Duration.parse` and `Period.parse` accept.
+static DURATION_SYNTAX: LazyLock<PikeVM> =
+    LazyLock::new(|| syntax("(#D)?(T(#H)?(#M)?(#([.,][0-9]{0,9})?S)?)?"));
+static PERIOD_SYNTAX: LazyLock<PikeVM> = LazyLock::new(|| syntax("(#Y)?(#M)?(#W)?(#D)?"));
 
 /// The methods of a duration.
 pub const DURATION_METHODS: MethodTable = &[
@@ -57,7 +65,9 @@ pub const DURATION_STATICS: MethodTable = &[
     ("ofHours", 1, |c| of(c, ChronoUnit::HOURS)),
     ("ofDays", 1, |c| of(c, ChronoUnit::DAYS)),
     ("parse", 1, |c| {
-        new_duration(c, parse(c)?.to_duration(jiff::SpanRelativeTo::days_are_24_hours())?)
+        let span = parse(c, &DURATION_SYNTAX)?;
+        let duration = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
+        new_duration(c, duration.map_err(invalid)?)
     }),
     ("between", 2, |c| {
         let start = c.heap.temporal(&c.args[0])?.zoned.timestamp();
@@ -84,11 +94,11 @@ pub const PERIOD_STATICS: MethodTable = &[
     ("of", 3, |c| {
         let parts = [c.args[0].int()?, c.args[1].int()?, c.args[2].int()?];
         if parts.iter().any(|it| *it < 0) && parts.iter().any(|it| *it > 0) {
-            return Err(Fault::illegal_argument("the parts of a period must have the same sign"));
+            return Err(Fault::unsupported("the parts of a period must have the same sign"));
         }
         new_period(c, Span::new().try_years(parts[0])?.try_months(parts[1])?.try_days(parts[2])?)
     }),
-    ("parse", 1, |c| new_period(c, parse(c)?)),
+    ("parse", 1, |c| new_period(c, parse(c, &PERIOD_SYNTAX)?)),
     ("between", 2, |c| {
         let start = c.heap.temporal(&c.args[0])?.zoned.date();
         let end = c.heap.temporal(&c.args[1])?.zoned.date();
@@ -99,7 +109,7 @@ pub const PERIOD_STATICS: MethodTable = &[
 /// The methods of a `ChronoUnit`.
 pub const UNIT_METHODS: MethodTable = &[
     ("between", 2, |c| between(c, c.this, &c.args[0], &c.args[1])),
-    ("getDuration", 0, |c| new_duration(c, unit(c.this)?.duration(1)?)),
+    ("getDuration", 0, |c| new_duration(c, unit(c.this)?.estimated_duration()?)),
 ];
 
 pub fn unit(value: &Value<'_>) -> InterpResult<ChronoUnit> {
@@ -135,13 +145,23 @@ fn new_period<'a>(call: &mut BuiltinCall<'_, 'a>, span: Span) -> ValueResult<'a>
     call.heap.new_object(Object::Period(span))
 }
 
-fn parse(call: &BuiltinCall<'_, '_>) -> InterpResult<Span> {
+/// Compiles the syntax of an ISO 8601 amount. In `parts`, `#` stands for a signed integer.
+fn syntax(parts: &str) -> PikeVM {
+    let parts = parts.replace('#', "[-+]?[0-9]+");
+    PikeVM::new(&format!("(?i-u)^[-+]?P{parts}$")).expect("the pattern is valid")
+}
+
+fn parse(call: &BuiltinCall<'_, '_>, java_syntax: &LazyLock<PikeVM>) -> InterpResult<Span> {
     let text = call.args[0].text()?;
     jiff::fmt::temporal::SpanParser::new().parse_span(&**text).map_err(|error| {
-        Fault::new(
+        let fault = Fault::new(
             DATE_TIME_PARSE,
             format!("cannot read [{}] as an amount of time: {error}", &**text),
-        )
+        );
+        // Unlike `jiff`, Java accepts large parts and a sign on each part. Both require a part.
+        let has_part = !text.ends_with(['P', 'p', 'T', 't']);
+        let is_valid = has_part && java_syntax.is_match(&mut java_syntax.create_cache(), &**text);
+        if is_valid { fault.uncatchable() } else { fault }
     })
 }
 

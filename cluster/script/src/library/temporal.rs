@@ -10,7 +10,7 @@ use crate::data::ValueKind::{
 };
 use crate::data::{Object, Value, overflow};
 use crate::error::InterpResult;
-use crate::time::{self, ChronoUnit, FormatSpec, Temporal, Zone, out_of_range};
+use crate::time::{self, ChronoUnit, FormatSpec, Temporal, Zone, invalid, out_of_range};
 
 /// The cost of one calendar computation.
 pub const CALENDAR_STEPS: usize = 4;
@@ -118,7 +118,7 @@ pub const DAY_AND_MONTH_METHODS: MethodTable = &[
 pub const ZONE_METHODS: MethodTable = &[
     ("getId", 0, |c| Ok(c.heap.display(c.this)?.into())),
     ("getTotalSeconds", 0, |c| {
-        Ok(c.heap.zone(c.this)?.rules().to_fixed_offset()?.seconds().into())
+        Ok(c.heap.zone(c.this)?.rules().to_fixed_offset().map_err(invalid)?.seconds().into())
     }),
 ];
 
@@ -281,17 +281,24 @@ fn of_local<'a>(
 fn of<'a>(call: &mut BuiltinCall<'_, 'a>, kind: ValueKind) -> ValueResult<'a> {
     let local = match call.args {
         [year, month, day, rest @ ..] => {
-            Date::new(narrow(year)?, narrow(month)?, narrow(day)?)?.to_datetime(time_of_day(rest)?)
+            date(narrow(year)?, narrow(month)?, narrow(day)?)?.to_datetime(time_of_day(rest)?)
         }
         _ => call.heap.temporal(&call.args[0])?.zoned.datetime(),
     };
     of_local(call, kind, local)
 }
 
+fn date(year: i16, month: i8, day: i8) -> InterpResult<Date> {
+    // The calendar repeats every 400 years, so this also works for years beyond 9999.
+    let exists = || Date::new(year % 400, month, day).is_ok();
+    Date::new(year, month, day)
+        .map_err(|error| if exists() { error.into() } else { invalid(error) })
+}
+
 fn time_of_day(args: &[Value<'_>]) -> InterpResult<Time> {
     let zero = Value::from(0_i64);
     let [hour, minute, second, nanos] = [0, 1, 2, 3].map(|index| args.get(index).unwrap_or(&zero));
-    Ok(Time::new(narrow(hour)?, narrow(minute)?, narrow(second)?, narrow(nanos)?)?)
+    Time::new(narrow(hour)?, narrow(minute)?, narrow(second)?, narrow(nanos)?).map_err(invalid)
 }
 
 fn at_time<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {

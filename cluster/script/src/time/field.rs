@@ -22,7 +22,14 @@ impl Temporal {
     /// exist in the new month is clamped to the month's last day.
     pub fn with(&self, field: &str, value: i64) -> InterpResult<Temporal> {
         let (old, unit) = self.value_and_unit(field);
-        let local = self.zoned.datetime().checked_add(unit.span(value.saturating_sub(old))?)?;
+        let local = unit
+            .span(value.saturating_sub(old))
+            .and_then(|span| Ok(self.zoned.datetime().checked_add(span)?))
+            .map_err(|fault| match (field, value) {
+                ("YEAR" | "EPOCH_DAY" | "INSTANT_SECONDS", _) | ("DAY_OF_WEEK", 1..=7) => fault,
+                // No other valid value changes the year, so Java rejects this one too.
+                _ => fault.catchable(),
+            })?;
         let moved = match field {
             "INSTANT_SECONDS" => self.plus(unit.span(value.saturating_sub(old))?)?,
             _ => self.with_local(local)?,

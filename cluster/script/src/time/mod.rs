@@ -21,9 +21,11 @@ pub use unit::{ChronoUnit, UNIT_NAMES};
 
 use crate::error::{DATE_TIME, Fault, LIMIT_REACHED};
 
+/// `jiff` has narrower ranges than Java, so its errors are uncatchable by default. Use [`invalid`]
+/// for input that Java also rejects.
 impl From<jiff::Error> for Fault {
     fn from(error: jiff::Error) -> Fault {
-        Fault::new(DATE_TIME, error.to_string())
+        invalid(error).uncatchable()
     }
 }
 
@@ -41,6 +43,11 @@ fn exception_class(error: &pawl_date::Error, thrown: &'static str) -> &'static s
         pawl_date::Error::Invalid(_) => thrown,
         pawl_date::Error::Unsupported(_) => LIMIT_REACHED,
     }
+}
+
+/// Creates a catchable fault for input that Java also rejects, such as 30 February.
+pub fn invalid(error: jiff::Error) -> Fault {
+    Fault::new(DATE_TIME, error.to_string())
 }
 
 pub fn out_of_range() -> Fault {

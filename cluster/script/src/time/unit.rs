@@ -3,7 +3,7 @@
 use jiff::civil::DateTimeRound;
 use jiff::{RoundMode, SignedDuration, Span};
 
-use super::{Temporal, out_of_range};
+use super::{Temporal, invalid, out_of_range};
 use crate::error::{DATE_TIME, Fault, InterpResult};
 
 /// The names of the units, in the order of `ChronoUnit::ALL`.
@@ -69,6 +69,16 @@ impl ChronoUnit {
         Ok(self.span(count)?.to_duration(jiff::SpanRelativeTo::days_are_24_hours())?)
     }
 
+    /// Returns the length of one unit. As in Java, a year is estimated at 365.2425 days.
+    pub fn estimated_duration(self) -> InterpResult<SignedDuration> {
+        const YEAR: SignedDuration = SignedDuration::from_secs(31_556_952);
+        match self {
+            ChronoUnit::YEARS => Ok(YEAR),
+            ChronoUnit::MONTHS => Ok(YEAR / 12),
+            _ => self.duration(1),
+        }
+    }
+
     /// Returns the number of complete units in `duration`.
     pub fn count(self, duration: SignedDuration) -> InterpResult<i64> {
         i64::try_from(duration.as_nanos() / self.duration(1)?.as_nanos())
@@ -93,7 +103,7 @@ impl ChronoUnit {
     /// Rounds `temporal` down to the start of this unit.
     pub fn truncate(self, temporal: &Temporal) -> InterpResult<Temporal> {
         let floor = DateTimeRound::new().smallest(self.0).mode(RoundMode::Floor);
-        temporal.with_local(temporal.zoned.datetime().round(floor)?)
+        temporal.with_local(temporal.zoned.datetime().round(floor).map_err(invalid)?)
     }
 }
 
