@@ -170,7 +170,11 @@ impl ClusterStatus {
 
     /// Whether a shard has a primary that can commit.
     pub fn is_serving(&self, shard: &ShardConfig) -> bool {
-        self.catalog.is_primary_current(shard)
+        // The primary waits for an in-sync copy that is down until Raft has removed it.
+        let is_blocked = self.leader.is_none()
+            && shard.in_sync.iter().any(|it| !self.running.contains(&it.node));
+        !is_blocked
+            && self.catalog.is_primary_current(shard)
             && self.running.contains(&shard.primary.node)
             && self.is_verified(&shard.primary)
     }

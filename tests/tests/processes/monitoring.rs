@@ -66,6 +66,8 @@ async fn metrics_status_and_health_follow_a_failover_and_a_healthy_cluster_logs_
     })
     .await;
     assert_eq!(run_command(&mut cluster.cli(&["status"])).await.0, 4);
+    // The shard cannot commit, whether or not its primary is the survivor.
+    retry_until(&cluster, "GET /_overview", |it| it.json["indices"][0]["status"] == "red").await;
 }
 
 #[tokio::test]
