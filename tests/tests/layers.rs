@@ -70,11 +70,14 @@ impl Layers {
         };
         let mut paths = Vec::new();
         collect_paths(code.parse().unwrap(), module, &mut paths);
-        // A name that is no layer belongs to the parent module, which is above all its children.
-        let is_upward = |path: &&Vec<String>| {
-            self.layer_of(path).is_some_and(|other| self.rank(other).is_none_or(|it| it > rank))
+        // The parent module is above all its children, and a name that is no layer belongs to it.
+        let is_upward = |path: &&Vec<String>| match self.layer_of(path) {
+            Some(other) => self.rank(other).is_none_or(|it| it > rank),
+            None => self.parent.get(..path.len()).is_some_and(|ancestor| *path == ancestor),
         };
-        let describe = |path: &Vec<String>| format!("{layer} uses {}", path.join("::"));
+        let describe = |path: &Vec<String>| {
+            path.iter().fold(format!("{layer} uses crate"), |text, name| text + "::" + name)
+        };
         paths.iter().filter(is_upward).map(describe).collect()
     }
 }
@@ -96,9 +99,9 @@ fn collect_paths(tokens: TokenStream, module: &[String], paths: &mut Vec<Vec<Str
                 collect_paths(body.stream(), &[module, &[name.to_string()]].concat(), paths);
                 rest
             }
-            [TokenTree::Ident(first), TokenTree::Punct(_), ..]
-                if first == "crate" || first == "super" =>
-            {
+            // A visibility such as `pub(crate)` imports nothing.
+            [TokenTree::Ident(keyword), TokenTree::Group(_), rest @ ..] if keyword == "pub" => rest,
+            [TokenTree::Ident(first), ..] if first == "crate" || first == "super" => {
                 follow_path(rest, module.to_vec(), paths)
             }
             [TokenTree::Group(group), rest @ ..] => {
@@ -128,6 +131,7 @@ fn follow_path<'a>(
         }
         _ if is(first, "crate") => path.clear(),
         _ if is(first, "super") => drop(path.pop()),
+        _ if is(first, "self") => {}
         _ => path.push(first.to_string()),
     }
     match rest {
@@ -178,19 +182,21 @@ fn every_module_imports_only_from_lower_layers() {
 fn an_upward_import_is_found_however_it_is_written() {
     let module = ["log", "overlay"].map(String::from);
     for (code, violation) in [
-        ("use crate::machine::Machine;", "log uses machine::Machine"),
-        ("use crate::{storage::Rows, env::{Env as E}};", "log uses env::Env"),
-        ("use super::super::document;", "log uses document"),
-        ("use crate::Client;", "log uses Client"),
-        ("use crate::*;", "log uses *"),
-        ("fn f() { assert!(crate::locks::is_held()); }", "log uses locks::is_held"),
-        ("mod tests { use super::super::super::env::Env; }", "log uses env::Env"),
+        ("use crate::machine::Machine;", "log uses crate::machine::Machine"),
+        ("use crate::{storage::Rows, env::{Env as E}};", "log uses crate::env::Env"),
+        ("use super::super::document;", "log uses crate::document"),
+        ("use crate::Client;", "log uses crate::Client"),
+        ("use crate::*;", "log uses crate::*"),
+        ("use crate as root;", "log uses crate"),
+        ("fn f() { assert!(crate::locks::is_held()); }", "log uses crate::locks::is_held"),
+        ("mod tests { use super::super::super::env::Env; }", "log uses crate::env::Env"),
     ] {
         assert_eq!(CLUSTER.violations(&module, code), [violation], "{code}");
     }
 
     let module = ["http", "wire", "error"].map(String::from);
-    assert_eq!(HTTP.violations(&module, "use crate::http::api;"), ["wire uses http::api"]);
+    assert_eq!(HTTP.violations(&module, "use crate::http::api;"), ["wire uses crate::http::api"]);
+    assert_eq!(HTTP.violations(&module, "use crate::http::{self};"), ["wire uses crate::http"]);
     assert_eq!(CLUSTER.violations(&["new".into()], ""), ["new is not listed as a layer"]);
 }
 
