@@ -14,7 +14,7 @@ use crate::remote::{RemoteCluster, printable};
 
 pub fn run(args: &StatusArgs) -> Result<ExitCode> {
     let cluster = RemoteCluster::new(args.cluster.endpoints()?)?;
-    cluster.fetch_info().context("cannot reach Pawl")?;
+    cluster.fetch_info().context("Pawl is unreachable or not ready")?;
     let overview = cluster.request_once("GET", "/_overview", "")?.json()?;
     let text = if args.json { format!("{overview:#}\n") } else { render_report(&overview)? };
     std::io::stdout().write_all(text.as_bytes())?;
@@ -59,7 +59,7 @@ fn render_report(overview: &Value) -> Result<String> {
     );
 
     out += &table(
-        ["index", "health", "documents", "shards", "worst lag"],
+        ["index", "health", "documents", "shards", "lag in writes"],
         &overview["indices"],
         |index| {
             let copies = items(&index["shards"]).flat_map(|shard| items(&shard["copies"]));
@@ -70,7 +70,7 @@ fn render_report(overview: &Value) -> Result<String> {
         },
     );
 
-    out += &table(["conflicts", "index", "id"], &overview["conflicts"], |it| {
+    out += &table(["version conflicts", "index", "id"], &overview["conflicts"], |it| {
         ["count", "index", "id"].map(|name| cell(&it[name]))
     });
     writeln!(out, "\nleases: {leases}, waiters: {waiters}")?;

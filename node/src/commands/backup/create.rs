@@ -22,7 +22,7 @@ const MAX_PASSES: usize = 3;
 
 pub fn create(BackupArgs { directory, cluster }: &BackupArgs) -> Result<()> {
     let cluster = RemoteCluster::new(cluster.endpoints()?)?;
-    cluster.fetch_info().context("cannot reach Pawl")?;
+    cluster.fetch_info().context("Pawl is unreachable or not ready")?;
     let metadata = read_metadata(&cluster)?;
     let indices =
         directory::create(directory).and_then(|()| write_backup(directory, &cluster, metadata));

@@ -30,13 +30,20 @@ pub fn restore(
 ) -> Result<()> {
     // Connect first, so that a wrong address fails before the lengthy verification.
     let cluster = (!check).then(|| RemoteCluster::new(cluster.endpoints()?)).transpose()?;
-    cluster.as_ref().map(RemoteCluster::fetch_info).transpose().context("cannot reach Pawl")?;
+    cluster
+        .as_ref()
+        .map(RemoteCluster::fetch_info)
+        .transpose()
+        .context("Pawl is unreachable or not ready")?;
 
     let backup = VerifiedBackup::verify(directory)
         .with_context(|| format!("cannot restore from {}", directory.display()))?;
     let indices = backup.metadata.indices.len();
     let Some(cluster) = cluster else {
-        println!("{} contains a complete backup. Indices: {indices}.", directory.display());
+        println!(
+            "{} contains a complete backup, and all checksums match. Indices: {indices}.",
+            directory.display()
+        );
         return Ok(());
     };
 

@@ -44,7 +44,7 @@ pub fn export(args: &ExportArgs) -> Result<()> {
 
 fn write(args: &ExportArgs, out: impl Write) -> Result<()> {
     let cluster = RemoteCluster::new(args.cluster.endpoints()?)?;
-    let info = cluster.fetch_info().context("cannot reach Pawl")?;
+    let info = cluster.fetch_info().context("Pawl is unreachable or not ready")?;
     ensure!(
         info["version"]["product"] == "pawl",
         "only a Pawl cluster can be exported; `pawl import URL` copies from Elasticsearch or \

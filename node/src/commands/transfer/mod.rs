@@ -70,7 +70,7 @@ pub fn import(args: ImportArgs) -> Result<()> {
     let nodes =
         Endpoint::from_pawl_urls(&args.url, args.to_api_key.as_deref(), args.to_ca.as_deref())?;
     let target = RemoteCluster::new(nodes)?;
-    let info = target.fetch_info().context("cannot reach Pawl")?;
+    let info = target.fetch_info().context("Pawl is unreachable or not ready")?;
     match args.source.trim().split_once("://") {
         Some(_) => cluster::import(&args, &target, &info["cluster_uuid"]),
         None => file::import(&args, &target),
