@@ -14,8 +14,8 @@
 //!
 //! | module | job |
 //! | --- | --- |
-//! | [`timing`] | Ticks, and every interval and timeout. |
-//! | [`limits`] | Every limit on a size or a count. |
+//! | [`timing`] | Ticks, intervals and timeouts. |
+//! | [`limits`] | The limits on sizes and counts that modules share. |
 //! | [`counters`] | The node's metrics. |
 //! | `config` | The settings that a node starts with. |
 //! | [`storage`] | The journal (a write-ahead log) and the table (an LSM tree). |
@@ -46,7 +46,7 @@
 //! 1. `client/documents.rs` resolves the index, and hashes the id to a partition.
 //! 2. `machine/coordinator.rs` sends the operation to the primary, and resends it after a failover.
 //! 3. `partition/executor.rs` executes it there, by the rules in `document/write.rs`.
-//! 4. `replication/primary.rs` replicates the resulting entry, and advances the commit point.
+//! 4. `replication/primary/` replicates the resulting entry, and advances the commit point.
 //! 5. `partition/pending_replies.rs` releases the reply once the entry is committed.
 
 mod client;

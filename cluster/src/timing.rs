@@ -69,7 +69,7 @@ pub const ELECTION_STAGGER: Ticks = millis(150);
 /// How long a small message waits for its reply before it is sent again.
 pub const RETRY_INTERVAL: Ticks = millis(250);
 /// How long a client request or a large message waits for its reply before it is sent again. After
-/// a broken connection it is resent without this wait.
+/// a broken connection it is resent without this wait, unless it is a metadata change.
 pub const RESEND_INTERVAL: Ticks = millis(1000);
 /// With backoff, the resend interval doubles up to this.
 pub const MAX_RESEND_INTERVAL: Ticks = millis(4000);

@@ -85,7 +85,7 @@ counters! {
     CopiesLost => "replication.copies_lost",
     /// Replicas that restarted without entries they had acknowledged to a primary on this node.
     CopiesMissingEntries => "replication.copies_found_short",
-    /// Promotions that a copy on this node yielded to a copy with a more up-to-date log.
+    /// Proposals by a promoted copy on this node to yield to a more up-to-date copy.
     PromotionsYielded => "replication.promotions_yielded",
     /// Leases acquired or reacquired by this node's clients.
     LocksGranted => "locks.granted",
@@ -97,7 +97,7 @@ counters! {
     GrantsAbandoned => "locks.abandoned",
     /// Times that this node, as Raft leader, evicted a lost node's waiters from the lock queue.
     Evictions => "locks.evictions",
-    /// Leases that this node expired as Raft leader.
+    /// Lease expiries that this node proposed as Raft leader.
     LeasesExpired => "locks.leases_expired",
     /// Lock documents that this node expired as Raft leader.
     LockDocumentsExpired => "locks.documents_expired",

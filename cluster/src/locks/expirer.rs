@@ -15,7 +15,8 @@
 //!    clock runs faster than the holder's. That is rounded up to whole ticks, plus one for the tick
 //!    in progress (`timers.rs`).
 //! 3. **Proposal.** On each tick, the leader proposes one `ExpireLeases` command for the timers
-//!    that are due. It holds the leader's term, and each lease's token and current renewal count.
+//!    that are due, up to [`MAX_EXPIRED_LEASES_PER_TICK`]. It holds the leader's term, and each
+//!    lease's token and current renewal count.
 //!    The leases are still held at this point, and can still be renewed.
 //! 4. **Checks.** Once the command is committed, every node applies it (`metadata/leases/`), with
 //!    the two checks below. A lease that passes both is removed, and later renewals are rejected.
@@ -26,7 +27,7 @@
 //!
 //! | check | without it |
 //! | --- | --- |
-//! | The command's term must equal the term of its log entry. | Raft forwards a deposed leader's proposal to the successor, and an outdated timer ends a lease. |
+//! | The command's term must equal the term of its log entry. | If a deposed leader's command ever reached its successor's log, an outdated timer would end a lease. |
 //! | The lease's renewal count must be unchanged. | A renewal that is just ahead in the log is acknowledged, and the lease ends anyway. |
 //!
 //! If a renewal wins that race, applying it restarts the timer as usual.

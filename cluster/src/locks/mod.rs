@@ -23,12 +23,14 @@
 //!    proposes it, repeatedly if necessary. The id ensures that it is executed at most once.
 //! 2. Every node applies the request. If it conflicts with no holder and no waiter, the table
 //!    creates a lease with the next fencing token. Otherwise the request is queued or, if it may
-//!    not wait, rejected.
+//!    not wait, rejected. A request with the same owner and locks as an existing lease renews that
+//!    lease and gets its token, so each client needs an owner name of its own.
 //! 3. The proposer sees the outcome in its own node's table, and replies. For a queued request it
 //!    keeps the client waiting. The leader's expirer starts a timer for each new lease.
 //! 4. The client renews the lease with further commands, each of which restarts the timer.
-//! 5. The lease ends by a release, a forced release or an expiry. The same command grants the
-//!    waiters that it unblocks, so a handover costs one commit and no client polls.
+//! 5. The lease ends by a release, a forced release or an expiry, or is abandoned because its client
+//!    left before the grant. The same command grants the waiters that it unblocks, so a handover
+//!    costs one commit and no client polls.
 //!
 //! A waiter whose wait times out, or whose client disconnects, is withdrawn by its proposer. If its
 //! whole node is lost, the expirer evicts it.
@@ -40,7 +42,7 @@
 //!
 //! | rule | without it |
 //! | --- | --- |
-//! | An expiry counts only in an entry of the leader that timed it. | A paused former leader revokes a lease that its successor has renewed. |
+//! | An expiry is ignored unless the leader that timed it also appended it. | A paused former leader revokes a lease that its successor has renewed. |
 //! | An expiry names the renewal that it timed, and is ignored after another. | A renewal is acknowledged, and the lease ends anyway. |
 //! | A new leader restarts every timer, and every timer has a 1% margin. | A lease ends early by its holder's clock. |
 //! | The token counter is in the Raft state and its snapshots. | A restart repeats a token. |

@@ -145,8 +145,8 @@ impl Catalog {
         self.configured_copies(index).min(self.non_leaving_members().count()).max(1)
     }
 
-    /// The size below which an in-sync set never shrinks: half the target copies, rounded up. With
-    /// three copies, no write is acknowledged while it is on only one disk.
+    /// The size below which an in-sync set never shrinks: half the target copies, rounded up. A set
+    /// that is still growing towards a raised target can be smaller.
     pub(crate) fn min_in_sync(&self, index: &Index) -> usize {
         self.target_copies(index).div_ceil(2)
     }

@@ -38,6 +38,9 @@
 //! the term ends, its jobs and pending replies are dropped, and the coordinators retry at the new
 //! leader.
 //!
+//! The exception is a successful write with `replication=async`, which waits only for the leader's
+//! own disk.
+//!
 //! # Where to find what
 //!
 //! | file | contents |

@@ -3,7 +3,7 @@
 //! Every copy starts as a replica. When the catalog names it as primary, it is promoted at once if
 //! it is verified and has every committed entry, and otherwise becomes a candidate first. A primary
 //! or candidate that learns of a later term becomes a replica again. The promotion itself is in
-//! `primary.rs`.
+//! `primary/mod.rs`.
 
 use pawl_proto::copy_fault::Kind as Fault;
 use pawl_proto::{NodeId, Replicate, ShardConfig, Term};

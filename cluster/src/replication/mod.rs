@@ -44,9 +44,9 @@
 //!
 //! The primary serves reads, and two things could make its reply wrong: the read may have seen a
 //! write that a failover will truncate, or the primary may have been deposed without knowing it. So
-//! **every reply waits** until all the entries that the request saw are committed, and until every
-//! in-sync copy has confirmed the term in a *round* that began after the request arrived. This is
-//! Raft's read index, with the in-sync set in place of a majority. It depends on no clock.
+//! **a read waits** until all the entries that it saw are committed, and until every in-sync copy
+//! has confirmed the term in a *round* that began after the read arrived. This is Raft's read
+//! index, with the in-sync set in place of a majority. It depends on no clock.
 //!
 //! A round is a number that the primary sends and the replicas echo, so it costs no disk write.
 //! Version conflicts and no-op updates reveal state too, and wait like reads. A write needs no
@@ -98,8 +98,10 @@
 //!   durable point has reached both the commit point and the start of the term.
 //!
 //! The set never shrinks below `min_in_sync`, which is half of the target number of copies, rounded
-//! up. So with three copies, no write is committed on a single disk. A primary that cannot reach
-//! that many stops committing, and soon resigns in case another copy can do better.
+//! up. So once a shard has three copies in sync, no failure leaves it committing on a single disk.
+//! A primary that cannot reach that many stops committing, and soon resigns in case another copy
+//! can do better. (After `number_of_replicas` is raised, the set is smaller than the new minimum
+//! until the new copies have caught up, and it keeps committing.)
 //!
 //! # Recovery
 //!
@@ -135,7 +137,7 @@
 //!
 //! | file | contents |
 //! | --- | --- |
-//! | [`primary`] | **The commit rule** and **promotion**. |
+//! | [`primary`] | **Promotion**, and in `primary/commit.rs` **the commit rule**. |
 //! | [`replica`] | Receiving and acknowledging entries, and **dropping stale writes**. |
 //! | [`progress`] | The primary's record of one replica: sending, resending and flow control. |
 //! | [`in_sync`] | Which replicas the primary waits for, and changes to the in-sync set. |

@@ -12,6 +12,9 @@
 //!
 //! Acknowledgements are cumulative. After a timeout or a reconnection, the primary resends
 //! everything from the replica's durable point, and the replica ignores the duplicates.
+//!
+//! The commit point is the lowest [`match_point`](ReplicaProgress::match_point) among all in-sync
+//! copies, not that of a majority. That rule is in `primary/commit.rs`.
 
 use std::collections::VecDeque;
 
@@ -20,8 +23,8 @@ use pawl_proto::ack::State;
 use pawl_proto::copy_fault::Kind as Fault;
 use pawl_proto::peer_message::Kind;
 use pawl_proto::{
-    Ack, AppliedSummary, Incarnation, Placement, PullRows, Replicate, ReplicationSession, SeqNo,
-    SessionStart,
+    Ack, AppliedSummary, Incarnation, PartitionId, Placement, PullRows, Replicate,
+    ReplicationSession, SeqNo, SessionStart,
 };
 
 use super::copy::ShardCopy;
@@ -241,13 +244,15 @@ impl ReplicaProgress {
 
         // A rebuild empties the replica. That is safe at once if the log cannot bring it up to
         // date: it lacks committed data, so it could not become primary even if it is still listed
-        // as in sync. A replica with an unreadable range could, so it must leave the set first.
+        // as in sync. A replica with an unreadable range can still be promoted, so it must leave
+        // the in-sync set before it is emptied.
         let must_rebuild_unreadable = self.has_unreadable_range
             && self.sync_state == SyncState::OutOfSync
             && !primary_has_unreadable_range(copy, env);
         if self.needs_rebuild(copy) || must_rebuild_unreadable {
             let peer = env.peers.name(self.placement.node);
-            tracing::info!(peer, copy = %self.placement.copy, "rebuilding a copy from the table");
+            let PartitionId { index, shard } = copy.header.partition;
+            tracing::info!(peer, %index, shard, "rebuilding a replica from this primary");
             self.start_rebuild(copy, env.now);
         }
 

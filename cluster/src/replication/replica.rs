@@ -113,9 +113,9 @@ impl Replica {
         copy.commit = copy.commit.max(message.commit);
         copy.retain_from = message.retain_from;
 
-        // A message that names this incarnation shows that the primary no longer counts the
-        // acknowledgements of earlier ones. So everything that they helped to commit lies below its
-        // commit point or before its term, and a copy that gets that far has lost nothing.
+        // If the message names this incarnation, the primary has seen the restart and discarded our
+        // old acknowledgements. Anything that they helped to commit lies below its commit point or
+        // the start of its term. Reaching the higher of those two points verifies this copy.
         if message.incarnation == env.incarnation {
             let term_start = copy.header.history.last().map(|term| term.start).unwrap_or_default();
             self.verification_point.get_or_insert(message.commit.max(term_start));

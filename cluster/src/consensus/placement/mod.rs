@@ -140,7 +140,7 @@ impl<'a> PlacementPlan<'a> {
 
     /// Assigns a new copy to the least loaded eligible node, if the shard has too few.
     fn plan_add_copy(&mut self, shard: &ShardConfig, target_copies: usize) -> Option<Change> {
-        let retained = shard.assigned.iter().filter(|it| self.is_retained(it.node)).count();
+        let retained = shard.assigned.iter().filter(|it| self.keeps_copies(it.node)).count();
         // A new copy is built from the primary, so that must be healthy.
         if retained >= target_copies || !self.healthy_copies(shard).contains(&shard.primary) {
             return None;
@@ -159,13 +159,13 @@ impl<'a> PlacementPlan<'a> {
         let mut healthy = self.healthy_copies(shard);
         // A copy with damaged rows does not count, since it may need the surplus copy for repair.
         healthy.retain(|copy| {
-            self.is_retained(copy.node) && self.peers.fault(*copy) != Some(Fault::DamagedRows)
+            self.keeps_copies(copy.node) && self.peers.fault(*copy) != Some(Fault::DamagedRows)
         });
 
         // Prefer a copy on a node that is down or leaving. Otherwise choose the busiest node.
         let is_surplus = |it: &&Placement| {
             if healthy.len() >= target_copies {
-                !self.is_retained(it.node) || self.peers.is_down(it.node)
+                !self.keeps_copies(it.node) || self.peers.is_down(it.node)
             } else {
                 // There are too few healthy copies, so drop only an out-of-sync copy on a leaving
                 // node. A copy that is merely down stays, since the new copy may need it for a
@@ -184,7 +184,7 @@ impl<'a> PlacementPlan<'a> {
         if surplus == shard.primary {
             let new_primary =
                 self.pick_new_primary(healthy.into_iter().filter(|it| *it != surplus))?;
-            return Some(self.promote(shard, new_primary));
+            return Some(self.promotion_to(shard, new_primary));
         }
         self.load.move_copy(Some(surplus.node), None);
         Some(Change::Unassign(surplus.copy))
@@ -209,7 +209,7 @@ impl<'a> PlacementPlan<'a> {
         let new_primary = self.pick_new_primary(self.healthy_copies(shard).into_iter())?;
         let is_unbalanced =
             self.load.primaries(shard.primary.node) >= self.load.primaries(new_primary.node) + 2;
-        is_unbalanced.then(|| self.promote(shard, new_primary))
+        is_unbalanced.then(|| self.promotion_to(shard, new_primary))
     }
 
     /// Whether the cluster is stable enough to move copies or primaries just to balance the load.
@@ -233,7 +233,7 @@ impl<'a> PlacementPlan<'a> {
 
     /// Whether a node's copies still count: it is not leaving, and has not been down for the
     /// rebuild delay.
-    fn is_retained(&self, node: NodeId) -> bool {
+    fn keeps_copies(&self, node: NodeId) -> bool {
         self.catalog.members.get(&node).is_some_and(|member| !member.leaving)
             && self.peers.down_for(node).is_none_or(|down| down < self.rebuild_delay)
     }

@@ -2,7 +2,8 @@
 //!
 //! Copies do not elect their primary. The Raft leader chooses one in this file, Raft commits the
 //! choice, and the chosen copy takes over. No acknowledged write may be lost on the way, even if
-//! the old primary is in fact still running.
+//! the old primary is in fact still running. (In one case, described in step 4, the chosen copy
+//! passes the promotion on.)
 //!
 //! # 1. When
 //!
@@ -44,7 +45,7 @@
 //!
 //! # 4. The new primary takes over
 //!
-//! When the chosen node applies the command, `Primary::promote` in `replication/primary.rs` runs:
+//! When the chosen node applies the command, `Primary::promote` in `replication/primary/` runs:
 //!
 //! 1. The copy keeps its log up to the first gap. Entries beyond a gap cannot have been
 //!    acknowledged. The new term starts at that position.
@@ -69,7 +70,8 @@
 //! The new primary is one of those, and rejects messages from earlier terms. Nor can the old
 //! primary remove it from the set, because that is a compare-and-set on a `config_version` that is
 //! now outdated. So wrongly suspecting a primary costs a failover, but never a lost write or a
-//! stale read.
+//! stale read. Only clients that opt out, with `replication=async` or a read from any copy, skip
+//! that confirmation.
 
 use pawl_proto::copy_fault::Kind as Fault;
 use pawl_proto::reconfigure::Change;
@@ -96,16 +98,16 @@ impl PlacementPlan<'_> {
         }
 
         // A failed primary may succeed itself after a restart. An impaired one would gain nothing.
-        let is_candidate = |it: &Placement| has_failed || *it != primary;
+        let is_eligible = |it: &Placement| has_failed || *it != primary;
         let healthy =
-            self.pick_new_primary(self.healthy_copies(shard).into_iter().filter(is_candidate));
+            self.pick_new_primary(self.healthy_copies(shard).into_iter().filter(is_eligible));
 
         // If the primary has failed, settle for an unhealthy copy. One with a slow disk, or that
         // can serve most of its rows, is better than no primary.
         let new_primary = healthy.or_else(|| {
             self.pick_new_primary(self.promotable_copies(shard)).filter(|_| has_failed)
         })?;
-        Some(self.promote(shard, new_primary))
+        Some(self.promotion_to(shard, new_primary))
     }
 
     /// The in-sync copies that could take over now. Faults are ordered by severity, so this
@@ -118,7 +120,8 @@ impl PlacementPlan<'_> {
         })
     }
 
-    /// The promotable copies whose disk is not stalled and whose table has no unreadable range.
+    /// The promotable copies whose disk is not stalled and that report no unreadable range. A copy
+    /// reports only its most serious fault, so an unverified copy passes until it is verified.
     pub(super) fn healthy_copies(&self, shard: &ShardConfig) -> Vec<Placement> {
         let is_healthy = |copy: &Placement| {
             !self.peers.is_disk_stalled(copy.node)
@@ -134,12 +137,12 @@ impl PlacementPlan<'_> {
         copies: impl Iterator<Item = Placement>,
     ) -> Option<Placement> {
         copies.min_by_key(|it| {
-            (self.peers.fault(*it), !self.is_retained(it.node), self.load.primaries(it.node))
+            (self.peers.fault(*it), !self.keeps_copies(it.node), self.load.primaries(it.node))
         })
     }
 
     /// Builds the change that promotes `new_primary`, and counts it in the planned load.
-    pub(super) fn promote(&mut self, shard: &ShardConfig, new_primary: Placement) -> Change {
+    pub(super) fn promotion_to(&mut self, shard: &ShardConfig, new_primary: Placement) -> Change {
         self.load.move_primary(Some(shard.primary.node), new_primary.node);
         Change::Promote(Promote {
             copy: new_primary.copy,

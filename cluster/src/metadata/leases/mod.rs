@@ -98,8 +98,8 @@ impl Leases {
     }
 
     /// Ends expired leases, provided that the leader that timed them also appended the entry, whose
-    /// term is `term`. Raft forwards a deposed leader's proposals to its successor, but only the
-    /// current leader's timers count. See `locks/expirer.rs`.
+    /// term is `term`. The check is defensive: a leader appends its own expiries, but Raft can
+    /// forward proposals, and only the current leader's timers may count. See `locks/expirer.rs`.
     pub fn expire_leases(&mut self, expire_leases: ExpireLeases, term: Term) {
         if expire_leases.term == term {
             expire_leases.leases.into_iter().for_each(|expired| self.table.expire_lease(expired));

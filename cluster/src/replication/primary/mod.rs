@@ -1,17 +1,13 @@
-//! The primary of a shard: its promotion, its work in each turn, and the commit rule.
+//! The primary of a shard: its promotion, and its work in each turn.
 //!
 //! The primary executes every operation, appends the resulting entries to its log, and sends them
 //! to the replicas while its own journal syncs. Each replica acknowledges its *durable point*,
-//! below which its journal is synced and has no gap. Like every point, that is an exclusive bound.
-//!
-//! # The commit rule
-//!
-//! An entry is committed once it, and every entry before it, is durable on the primary and on
-//! **every** in-sync replica. A majority is not enough. See [`Primary::advance_commit_point`].
+//! below which its journal is synced and has no gap. The lowest of those is the commit point
+//! (see [`commit`]).
 //!
 //! # Promotion
 //!
-//! A copy never promotes itself, and the copies hold no election:
+//! A copy becomes primary only when Raft commits its promotion:
 //!
 //! 1. The Raft leader notices that the primary is down, restarted or impaired, and chooses an
 //!    in-sync copy to replace it (`consensus/placement/promotion.rs`). It need not compare logs,
@@ -20,7 +16,7 @@
 //!    (`metadata/shard_config.rs`).
 //! 3. That node sees the change in its catalog (`hosted_copy.rs`). If the copy has restarted and is
 //!    still unverified, its disk may have lost writes, so it first compares logs with the other
-//!    copies (`candidate.rs`).
+//!    copies, and proposes the promotion of one that is more up to date (`candidate.rs`).
 //! 4. [`Primary::promote`] starts the new term at the first gap in the copy's log.
 //! 5. The new primary sends its term history to the replicas, which truncate the entries that
 //!    conflict with it and receive those that they lack. It commits nothing until every in-sync
@@ -30,6 +26,8 @@
 //! confirm no new read. It needs an acknowledgement from every in-sync copy, and one of those is
 //! its successor, which now rejects the old term.
 
+mod commit;
+
 use pawl_proto::reconfigure::Change;
 use pawl_proto::{
     Ack, CopyId, ForwardRequest, NodeId, PullRows, Reconfigure, ReplicaLag, ShardConfig, Term,
@@ -37,16 +35,14 @@ use pawl_proto::{
 };
 
 use super::copy::ShardCopy;
-use super::in_sync::{InSyncTracker, SyncState};
+use super::in_sync::InSyncTracker;
 use super::progress::{CurrentRound, ReplicaProgress};
 use crate::counters::Counter;
 use crate::document::PartitionKind;
-use crate::env::{Env, MemoryAllowance, SearchEvent};
+use crate::env::{Env, MemoryAllowance};
 use crate::log::term_history;
 use crate::metadata::Catalog;
-use crate::partition::{
-    DiskSpace, ExecContext, Executor, LeadershipRounds, PartitionProgress, TurnBudget,
-};
+use crate::partition::{DiskSpace, ExecContext, Executor, LeadershipRounds, TurnBudget};
 use crate::storage::{self, Store};
 use crate::timing::Ticks;
 
@@ -170,9 +166,9 @@ impl Primary {
             replica.replicate(copy, round, env)?;
         }
 
-        // Propose no change to the in-sync set until the term is durable here. A copy that this
-        // primary added could be promoted. If a crash then took this copy back to the old term, it
-        // would help the old primary to commit entries that the added copy never sees.
+        // Sync this term before proposing a change to the in-sync set. Otherwise a crash could
+        // return this copy to the old term, where it would help the old primary to commit entries
+        // that a newly added, promotable copy lacks.
         if copy.is_header_durable(env)
             && let Some(in_sync) = self.in_sync_tracker.next_proposal(&mut self.replicas, copy, env)
         {
@@ -233,67 +229,6 @@ impl Primary {
             copy.log.entries_from(first_new).map(|logged| logged.encoded.clone()).collect();
         copy.journal_entries(entries, env);
         Ok(())
-    }
-
-    /// The commit rule: advances the commit point to the lowest durable point among the primary and
-    /// the replicas that it waits for. Then sends the replies that have become safe.
-    ///
-    /// For example, if the primary is durable up to 12 and its two replicas up to 10 and 15, the
-    /// commit point is 10: entries 0 to 9 are committed.
-    fn advance_commit_point(&mut self, copy: &mut ShardCopy, env: &mut Env) {
-        // Commit and confirm nothing until this term is in the primary's own journal. A crash could
-        // otherwise take this copy back to the old term, where it would help the old primary.
-        if !copy.is_header_durable(env) {
-            return;
-        }
-
-        // Take the minimum, not a majority. Any in-sync copy may be promoted without a comparison
-        // of logs, so each of them must have every committed entry. The price is that a slow or
-        // dead replica blocks commits until Raft has removed it from the in-sync set.
-        //
-        // The primary's own disk counts like any other, and can be the slowest, since entries are
-        // sent before they are synced here. A replica counts as 0 if it has not acknowledged since
-        // this term began or since it restarted, or if it is being rebuilt.
-        let min_durable =
-            self.awaited_replicas().map(ReplicaProgress::match_point).fold(copy.durable, Ord::min);
-
-        // Commit nothing, not even entries inherited from earlier terms, until every awaited copy
-        // has reached the start of this term. When logs are compared after a restart (see
-        // `candidate.rs`), the one that reaches the start of the latest term wins. A copy that held
-        // a committed entry but stopped short of this term could lose to a copy that lacks the
-        // entry. Figure 8 of the Raft paper shows the same hazard.
-        if min_durable >= self.in_sync_tracker.term_start() {
-            // The minimum can fall, as when a replica restarts, but a commit is final.
-            copy.commit = copy.commit.max(min_durable);
-        }
-
-        // Reads wait for a round, which is confirmed once every awaited replica has echoed its
-        // number. Any successor would be one of those replicas, so no other primary had taken over
-        // when the round began.
-        let round = self.awaited_replicas().map(|replica| replica.round).fold(u64::MAX, Ord::min);
-        self.rounds.confirm(round);
-
-        // Retain applied entries for the slowest replica, even one that is out of sync, so that it
-        // can catch up without a rebuild. A backup in progress needs them too.
-        let existing = self.replicas.iter().filter(|replica| replica.exists);
-        let needed_from = self.executor.backup_retain_point(env.now).unwrap_or(copy.commit);
-        copy.retain_from = existing.map(|replica| replica.durable).fold(needed_from, Ord::min);
-
-        // Release the replies that waited for this commit point or round. A released search still
-        // needs its entries in the table, from which the search index is built.
-        let confirmed_round = self.rounds.confirmed();
-        let progress =
-            PartitionProgress { commit: copy.commit, durable: copy.durable, confirmed_round };
-        for search in self.executor.release_replies(progress, env) {
-            copy.apply_target = copy.apply_target.max(search.point);
-            env.notify_search_service(SearchEvent::Search(search.into()));
-        }
-    }
-
-    /// Returns the replicas that every commit and round waits for: those in the in-sync set, and
-    /// those about to join it, which could be promoted before this primary learns that they have.
-    fn awaited_replicas(&self) -> impl Iterator<Item = &ReplicaProgress> {
-        self.replicas.iter().filter(|replica| replica.sync_state != SyncState::OutOfSync)
     }
 
     fn replica_mut(&mut self, copy: CopyId) -> Option<&mut ReplicaProgress> {
