@@ -1,8 +1,8 @@
 //! Checks that modules import in one direction only.
 //!
 //! Cargo forbids cycles between crates, but nothing forbids them between the modules of one crate.
-//! So each directory in [`LAYERS`] lists its modules from the lowest to the highest, and a module may
-//! name only the ones before it. Unit tests follow the same rule.
+//! So each directory in [`LAYERS`] lists its modules from the lowest to the highest, and a module
+//! may name only the ones before it. Unit tests follow the same rule.
 
 use std::fs;
 use std::path::{Path, PathBuf};

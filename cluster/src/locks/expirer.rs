@@ -28,7 +28,7 @@
 //! | check | without it |
 //! | --- | --- |
 //! | The command's term must equal the term of its log entry. | If a deposed leader's command ever reached its successor's log, an outdated timer would end a lease. |
-//! | The lease's renewal count must be unchanged. | A renewal that is just ahead in the log is acknowledged, and the lease ends anyway. |
+//! | The lease's renewal count must be unchanged. | A renewal that commits just before the expiry is acknowledged, and the lease ends anyway. |
 //!
 //! If a renewal wins that race, applying it restarts the timer as usual.
 //!

@@ -28,9 +28,9 @@
 //! 3. The proposer sees the outcome in its own node's table, and replies. For a queued request it
 //!    keeps the client waiting. The leader's expirer starts a timer for each new lease.
 //! 4. The client renews the lease with further commands, each of which restarts the timer.
-//! 5. The lease ends by a release, a forced release or an expiry, or is abandoned because its client
-//!    left before the grant. The same command grants the waiters that it unblocks, so a handover
-//!    costs one commit and no client polls.
+//! 5. The lease ends by a release, a forced release or an expiry, or is abandoned because its
+//!    client left before the grant. The same command grants the waiters that it unblocks, so a
+//!    handover costs one commit and no client polls.
 //!
 //! A waiter whose wait times out, or whose client disconnects, is withdrawn by its proposer. If its
 //! whole node is lost, the expirer evicts it.

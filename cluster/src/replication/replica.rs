@@ -4,7 +4,7 @@
 //! A replica executes nothing. Each entry holds the complete new value of every row that it
 //! changes, and a *stamp* (term and sequence number) that gives its place in the primary's order.
 //! The replica acknowledges its *durable point*, below which its journal is synced and has no gap.
-//! Messages from an older term never get here: `hosted_copy.rs` rejects them.
+//! Entries from an older term's primary never get here: `hosted_copy.rs` rejects them.
 //!
 //! # Stale writes
 //!
@@ -14,7 +14,8 @@
 //! [`Log::insert_dropping_stale`](crate::log::Log::insert_dropping_stale) in `log/entries.rs`,
 //! which compares the stamps. For a stale write:
 //!
-//! - **The value is dropped.** The document stays at version 3, and never goes backwards.
+//! - **The value is dropped.** The document stays at version 3. A late arrival never moves it
+//!   backwards; only a failover's truncation can.
 //! - **The entry is kept.** It is logged, journalled and acknowledged like any other, and counted
 //!   in `replication.stale_writes_dropped`. Without it the log would have a permanent gap, and the
 //!   primary could commit nothing beyond that gap.
@@ -114,8 +115,9 @@ impl Replica {
         copy.retain_from = message.retain_from;
 
         // If the message names this incarnation, the primary has seen the restart and discarded our
-        // old acknowledgements. Anything that they helped to commit lies below its commit point or
-        // the start of its term. Reaching the higher of those two points verifies this copy.
+        // old acknowledgements. Every entry that was committed with those acknowledgements lies
+        // below the primary's commit point or the start of its term. Reaching the higher of those
+        // two points verifies this copy.
         if message.incarnation == env.incarnation {
             let term_start = copy.header.history.last().map(|term| term.start).unwrap_or_default();
             self.verification_point.get_or_insert(message.commit.max(term_start));
@@ -241,8 +243,8 @@ impl Replica {
 ///
 /// - Committed entries wait for this node's table, so a pause helps.
 /// - Uncommitted entries wait for another copy. The primary's node already bounds them, and a pause
-///   would make this copy look as stalled as the one at fault. They count only when the primaries
-///   of many nodes together have exhausted this node's memory budget.
+///   would make this copy look as stalled as the one at fault. By themselves they cause a pause
+///   only when the primaries of many nodes together have exhausted this node's memory budget.
 /// - Entries beyond a gap never cause a pause alone, because only more entries can fill the gap.
 fn is_congested(copy: &ShardCopy, backlog: MemoryAllowance) -> bool {
     let is_full =

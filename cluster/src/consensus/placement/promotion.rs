@@ -121,7 +121,8 @@ impl PlacementPlan<'_> {
     }
 
     /// The promotable copies whose disk is not stalled and that report no unreadable range. A copy
-    /// reports only its most serious fault, so an unverified copy passes until it is verified.
+    /// reports only its most serious fault, and `Unverified` hides `UnreadableRange`. So a
+    /// restarted copy can count as healthy despite such a range, until it is verified.
     pub(super) fn healthy_copies(&self, shard: &ShardConfig) -> Vec<Placement> {
         let is_healthy = |copy: &Placement| {
             !self.peers.is_disk_stalled(copy.node)

@@ -1,13 +1,14 @@
 //! The commit rule of a shard.
 //!
-//! An entry is committed once it, and every entry before it, is durable on the primary and on
+//! An entry is committed only when it, and every entry before it, is durable on the primary and on
 //! **every** in-sync replica. Unlike in Raft, a majority is not enough. In return, any in-sync copy
-//! can be promoted without an election.
+//! can be promoted without an election. Replicas that are joining the set count too, and a new
+//! primary commits nothing until all these copies have reached the start of its term.
 //!
 //! Each copy reports its *durable point*, below which its journal is synced and has no gap. The
 //! *commit point* is the lowest of those. Both are exclusive bounds. A write is acknowledged to its
-//! client, and applied to a table, only after the commit point has passed it. (A client can opt out
-//! of the first with `replication=async`.)
+//! client, and applied to a table, only after the commit point has passed it. (With
+//! `replication=async`, the reply waits only for the primary's disk.)
 
 use super::Primary;
 use crate::env::{Env, SearchEvent};
@@ -23,8 +24,9 @@ impl Primary {
     /// For example, if the primary is durable up to 12 and its two replicas up to 10 and 15, the
     /// commit point is 10: entries 0 to 9 are committed.
     pub(super) fn advance_commit_point(&mut self, copy: &mut ShardCopy, env: &mut Env) {
-        // Commit and confirm nothing until this term is in the primary's own journal. A crash could
-        // otherwise take this copy back to the old term, where it would help the old primary.
+        // Commit and confirm nothing until this term is in the primary's own journal. After a
+        // crash, this copy could otherwise forget the term and acknowledge the old primary's
+        // writes.
         if !copy.is_header_durable(env) {
             return;
         }
@@ -73,7 +75,8 @@ impl Primary {
     }
 
     /// Returns the replicas that every commit and round waits for: those in the in-sync set, and
-    /// those about to join it, which could be promoted before this primary learns that they have.
+    /// those that are joining it. A joining replica is awaited so that it can catch up under
+    /// constant writes. Once it is proposed, it could also be promoted at any moment.
     pub(super) fn awaited_replicas(&self) -> impl Iterator<Item = &ReplicaProgress> {
         self.replicas.iter().filter(|replica| replica.sync_state != SyncState::OutOfSync)
     }
