@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-const FILES: [&str; 10] = [
+const FILES: [&str; 11] = [
     "ids.proto",
     "account.proto",
     "backup.proto",
@@ -12,10 +12,11 @@ const FILES: [&str; 10] = [
     "metadata.proto",
     "storage.proto",
     "table.proto",
+    "sequencer.proto",
     "peer.proto",
 ];
 
-/// The messages of `ids.proto`, which `src/ids.rs` implements as tuple structs.
+/// The messages of `ids.proto` that `src/ids.rs` implements as tuple structs.
 const IDS: [&str; 12] = [
     "Incarnation",
     "ClusterId",
@@ -44,6 +45,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     for ordered in [
         ".pawl.Stamp",
         ".pawl.PartitionId",
+        ".pawl.BatchId",
+        ".pawl.TransactionProgress",
         ".pawl.LeaseSpec",
         ".pawl.LockSpec",
         ".pawl.RequestId",
@@ -53,10 +56,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     config.type_attribute(".pawl.LeaseSpec", "#[derive(Eq)]");
 
-    // Box the variants that are large and rare, so that every `Operation` and `Outcome` stays
-    // small.
+    // Box the variants that are large and rare, so that every `Operation`, `Outcome` and `Entry`
+    // stays small.
     config.boxed(".pawl.Operation.action.search").boxed(".pawl.Outcome.kind.search_result");
     config.boxed(".pawl.Operation.action.restore").boxed(".pawl.Outcome.kind.page");
+    config.boxed(".pawl.Operation.action.transaction").boxed(".pawl.Entry.transaction_info");
+    config.boxed(".pawl.Outcome.kind.transaction_result").boxed(".pawl.Outcome.kind.item_rejected");
+    config.boxed(".pawl.PeerMessage.kind.participant_request");
+    config.boxed(".pawl.PeerMessage.kind.participant_reply");
 
     config.compile_fds(protox::compile(FILES, ["schema"])?)?;
     Ok(())

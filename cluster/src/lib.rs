@@ -22,10 +22,11 @@
 //! | [`host`] | Traits for the network, the clock, worker threads and search files. |
 //! | `wall_clock` | Unix time, cross-checked against the other members' clocks. |
 //! | `log` | A partition's log of entries, with its term history and client sessions. |
-//! | `document` | Document semantics: versions, updates, fences and idempotency keys. |
+//! | `document` | Document semantics: versions, updates, fences, idempotency keys and transactions. |
 //! | `metadata` | The state that Raft replicates: the catalog and the lease table. |
 //! | `env` | The state machine's inputs and effects, and the context that its components share. |
 //! | `partition` | Executes a partition's operations, and holds each reply until it is safe. |
+//! | `sequencer` | Executes the transactions that span several shards, in batches. |
 //! | `consensus` | Raft, cluster membership, and the placement and promotion of copies. |
 //! | `locks` | The lock service: leases and lock documents. |
 //! | `replication` | Primary-backup replication of shards, with failover, rebuild and repair. |
@@ -65,6 +66,7 @@ mod machine;
 mod metadata;
 mod partition;
 mod replication;
+mod sequencer;
 pub mod storage;
 pub mod system;
 pub mod timing;
@@ -74,6 +76,7 @@ mod wall_clock;
 pub use client::{
     AcquireRequest, ActiveCopies, Client, DocumentOptions, DocumentRequest, DocumentResponse,
     IndexTarget, LockMode, MergedResults, Requester, SearchError, SearchOptions, SearchTarget,
+    TransactionError, TransactionRequest, TransactionResponse,
 };
 pub use config::{Config, Seeds};
 pub use consensus::{SalvageError, SalvageOptions, SalvageReport};

@@ -26,6 +26,21 @@ pub const MAX_MULTI_GET_BYTES: usize = 16 * MIB;
 pub const MAX_ACTION_LINE_BYTES: usize = 16 * KIB;
 /// The items of one bulk or mget.
 pub const MAX_REQUEST_ITEMS: usize = 250_000;
+/// The items of an atomic bulk, or the documents of a `_transaction`.
+pub const MAX_TRANSACTION_ITEMS: usize = 1000;
+/// The sources of the documents that a transaction reads. The same limit applies to those that it
+/// writes.
+pub const MAX_TRANSACTION_BYTES: usize = 16 * MIB;
+/// The rows that a transaction or a batch of transactions reads, and the result of a transaction.
+/// Besides sources, these have versions, routing values and idempotency records.
+pub const MAX_TRANSACTION_ROW_BYTES: usize = MAX_TRANSACTION_BYTES + 4 * MIB;
+/// The work of all the items of a transaction, in script steps. A transaction cannot pause, so this
+/// bounds how long it occupies the state machine.
+pub const MAX_TRANSACTION_STEPS: u64 = 5_000_000;
+/// The body of a `_transaction`, whose parameters may hold the documents to write.
+pub const MAX_TRANSACTION_BODY_BYTES: usize = 2 * MAX_TRANSACTION_BYTES;
+/// The value that the script of a transaction returns, as JSON.
+pub const MAX_SCRIPT_RESULT_BYTES: usize = MIB;
 /// The patterns of one source filter or `filter_path`, or the names in `fields`.
 pub const MAX_FILTER_PATTERN_BYTES: usize = 8 * KIB;
 /// The total fields of all the objects that one partial update parses.
@@ -134,6 +149,8 @@ pub const LOCK_ENTRY_OVERHEAD_BYTES: usize = 320;
 pub const MAX_RETURNING_BATCHES: usize = 16;
 /// The operations in one batch.
 pub const MAX_BATCH_OPERATIONS: usize = 1000;
+/// The items of all the transactions in one batch of the sequencer.
+pub const MAX_TRANSACTION_BATCH_ITEMS: usize = 2 * MAX_TRANSACTION_ITEMS;
 /// The provisional idempotency records that one write finalises. This bounds the size of its entry.
 pub const MAX_FINALIZED_IDEMPOTENCY_RECORDS: usize = 1000;
 /// A batch of operations, or its reply, is full once it reaches this size.

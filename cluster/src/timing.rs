@@ -85,6 +85,18 @@ pub const RESIGN_TIMEOUT: Ticks = millis(2000);
 pub const PENDING_REPLY_TTL: Ticks = millis(10_000);
 /// A request that has been sent waits at least this long for its reply, however short its timeout.
 pub const REPLY_GRACE_PERIOD: Ticks = millis(1000);
+/// The sequencer waits at least this long for a shard to hold a batch's rows, before it decides the
+/// batch without that shard.
+pub const MIN_HOLD_TIMEOUT: Ticks = millis(250);
+/// For a shard that is slow but does reply, that time doubles up to this.
+pub const MAX_HOLD_TIMEOUT: Ticks = millis(8000);
+/// How long the sequencer waits for a transaction's shards to apply it. After that, the
+/// coordinating node waits for them instead.
+pub const APPLY_CONFIRMATION_TIMEOUT: Ticks = millis(1000);
+/// How long a shard stays pinned for a search that does not follow.
+pub const PIN_TIMEOUT: Ticks = millis(2000);
+/// The longest that writes wait for room in a log because a search is waiting for its snapshot.
+pub const MAX_SNAPSHOT_STALL: Ticks = millis(1000);
 /// How long a stats collection waits for a node's reply.
 pub const STATS_TIMEOUT: Ticks = millis(2000);
 /// The interval between checks of the free disk space, steps of the scrubber, and retries on a full
@@ -122,6 +134,9 @@ pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// The default timeout of an administrative request about the cluster or an index.
 pub const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// A transaction that finds a shard unavailable is retried after one tick, and then with a pause
+/// that doubles up to this.
+pub const MAX_TRANSACTION_RETRY_PAUSE: Duration = Duration::from_millis(400);
 /// The default for how long a node may be down before its copies are rebuilt elsewhere.
 pub const REBUILD_DELAY: Duration = Duration::from_secs(60);
 /// How long a tombstone is kept, unless the index sets `gc_deletes`.

@@ -4,6 +4,8 @@
 
 use std::fmt;
 
+use crate::PartitionId;
+
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $format:literal) => {
         $(#[$doc])*
@@ -77,6 +79,19 @@ impl IndexId {
     /// appears in no listing or backup. It accepts writes on a full disk, so that a delete which
     /// must first be recorded here can still free space.
     pub const INTERNAL: Self = Self(u64::from_be_bytes(*b"internal"));
+
+    /// The index whose only shard is the sequencer of transactions. It holds no documents.
+    pub const SEQUENCER: Self = Self(u64::from_be_bytes(*b"sequence"));
+
+    /// Whether the index belongs to the cluster itself, and so is hidden from clients.
+    pub fn is_internal(self) -> bool {
+        self == Self::INTERNAL || self == Self::SEQUENCER
+    }
+}
+
+impl PartitionId {
+    /// The sequencer of transactions.
+    pub const SEQUENCER: Self = Self { index: IndexId::SEQUENCER, shard: Some(0) };
 }
 
 impl SeqNo {

@@ -5,7 +5,8 @@
 //! | file | contents |
 //! | --- | --- |
 //! | `ids.proto` | Newtypes for ids, positions and versions. |
-//! | `document.proto` | Documents, operations, outcomes and log entries. |
+//! | `document.proto` | Documents, operations, transactions, outcomes and log entries. |
+//! | `sequencer.proto` | The messages between the sequencer of transactions and the shards. |
 //! | `peer.proto` | The messages between nodes. |
 //! | `metadata.proto` | The cluster metadata, and the Raft commands that change it. |
 //! | `lease.proto` | The requests and state of the lock service. |

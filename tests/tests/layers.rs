@@ -22,7 +22,8 @@ const CLUSTER: Layers = Layers {
     source: "cluster/src",
     parent: &[],
     order: "timing limits counters config storage host wall_clock log document metadata env \
-            partition consensus locks replication machine transport client indexing system engine",
+            partition sequencer consensus locks replication machine transport client indexing \
+            system engine",
 };
 
 const HTTP: Layers = Layers {

@@ -21,10 +21,7 @@ impl<'a> UpdateContext<'a> {
         let order =
             if input.creating || input.by_query { KeyOrder::Hash } else { KeyOrder::Insertion };
         let source = heap.read_object(input.source, order)?;
-        let params = match input.params {
-            [] => heap.new_map(KeyOrder::Hash)?,
-            json => heap.read_object(json, KeyOrder::Hash)?,
-        };
+        let params = read_params(heap, input.params)?;
 
         let metadata = metadata(input);
         let op = if input.creating { "create" } else { "index" };
@@ -102,7 +99,6 @@ impl<'a> UpdateContext<'a> {
 }
 
 fn metadata<'a>(input: &ScriptInput<'a>) -> [(&'static str, Value<'a>); 6] {
-    let long = |n: u64| Value::from(i64::try_from(n).unwrap_or(i64::MAX));
     [
         ("_index", input.index.into()),
         ("_type", input.doc_type.into()),
@@ -111,4 +107,15 @@ fn metadata<'a>(input: &ScriptInput<'a>) -> [(&'static str, Value<'a>); 6] {
         ("_routing", input.routing.map_or(Value::Null, Value::from)),
         ("_now", long(input.now_ms)),
     ]
+}
+
+pub fn read_params<'a>(heap: &mut Heap<'a>, json: &'a [u8]) -> InterpResult<MapId> {
+    match json {
+        [] => heap.new_map(KeyOrder::Hash),
+        json => heap.read_object(json, KeyOrder::Hash),
+    }
+}
+
+pub fn long<'a>(number: u64) -> Value<'a> {
+    Value::from(i64::try_from(number).unwrap_or(i64::MAX))
 }

@@ -1,4 +1,4 @@
-//! The interpreter for update scripts.
+//! The interpreter for the scripts of updates and transactions.
 //!
 //! It accepts both Painless and the Groovy of Elasticsearch 2, and aims to compute the same values
 //! as Elasticsearch, down to Java's numeric promotion and the iteration order of a `HashMap`.
@@ -60,7 +60,8 @@
 //! | `library` | the Java and Groovy methods that scripts can call |
 //! | `pattern` | Java's regular expressions, on top of `regex-automata` |
 //! | `time` | Java's dates and times, on top of `jiff` and `pawl-date` |
-//! | `context` | `ctx` and `params` |
+//! | `context` | `ctx` and `params` of an update |
+//! | `transaction` | `ctx` of a transaction, which holds several documents |
 //! | `error` | exceptions and [`ScriptError`] |
 
 mod context;
@@ -73,6 +74,7 @@ pub mod panic_guard;
 mod pattern;
 mod syntax;
 mod time;
+mod transaction;
 
 use context::UpdateContext;
 use data::{Budget, Heap};
@@ -82,6 +84,8 @@ pub use error::{Phase, ScriptError};
 use limits::{MAX_MEMORY_BYTES, MAX_PATTERN_BYTES};
 use syntax::Language;
 use syntax::ast::Program;
+use transaction::TransactionContext;
+pub use transaction::{NamedDocument, TransactionInput, TransactionOutput};
 
 /// Used to estimate the size of a syntax tree. The densest scripts have one node per source byte.
 const AST_BYTES_PER_SOURCE_BYTE: usize = 64;
@@ -138,6 +142,27 @@ impl Script {
         action
     }
 
+    /// Runs the script on the documents of a transaction. Adds the cost of the run to `steps`, even
+    /// if it fails.
+    pub fn run_transaction(
+        &self,
+        input: &TransactionInput<'_>,
+        steps: &mut u64,
+    ) -> Result<TransactionOutput, ScriptError> {
+        let source_bytes = input.documents.iter().map(|it| it.source.map_or(0, <[u8]>::len));
+        let budget =
+            Budget::new(MAX_MEMORY_BYTES, source_bytes.sum::<usize>() + input.params.len());
+        let mut heap = Heap::new(budget, input.seed, input.groovy);
+        let output = self.program(input.groovy).and_then(|program| {
+            let context = TransactionContext::new(&mut heap, input).map_err(runtime_error)?;
+            let result = eval::run(program, &mut heap, context.ctx, context.params, input.now_ms)
+                .map_err(runtime_error)?;
+            context.output(&mut heap, &result).map_err(store_error)
+        });
+        *steps = steps.saturating_add(heap.budget.steps());
+        output
+    }
+
     /// Estimates the memory that the compiled script occupies.
     pub fn size_bytes(&self) -> usize {
         self.size_bytes
@@ -148,16 +173,28 @@ impl Script {
         heap: &mut Heap<'a>,
         input: &ScriptInput<'a>,
     ) -> Result<UpdateAction, ScriptError> {
-        let program = self.groovy.as_ref().filter(|_| input.groovy).unwrap_or(&self.painless);
-        let program = program.as_ref().map_err(ScriptError::clone)?;
-        let runtime_error = |fault: Fault| fault.into_script_error(Phase::Run);
+        let program = self.program(input.groovy)?;
         let context = UpdateContext::new(heap, input).map_err(runtime_error)?;
-        eval::run(program, heap, &context, input).map_err(runtime_error)?;
-        context.action(heap).map_err(|fault| fault.into_script_error(Phase::Store))
+        eval::run(program, heap, context.ctx, context.params, input.now_ms)
+            .map_err(runtime_error)?;
+        context.action(heap).map_err(store_error)
+    }
+
+    fn program(&self, is_groovy: bool) -> Result<&Program, ScriptError> {
+        let program = self.groovy.as_ref().filter(|_| is_groovy).unwrap_or(&self.painless);
+        program.as_ref().map_err(ScriptError::clone)
     }
 }
 
-/// The complete input of a run.
+fn runtime_error(fault: Fault) -> ScriptError {
+    fault.into_script_error(Phase::Run)
+}
+
+fn store_error(fault: Fault) -> ScriptError {
+    fault.into_script_error(Phase::Store)
+}
+
+/// The complete input of an update's run.
 #[derive(Clone, Copy, Debug)]
 pub struct ScriptInput<'a> {
     /// `ctx._source`: a JSON object.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pawl_proto::operation::Action;
-use pawl_proto::{BackupMetadata, Dump, IndexId, Level, Operation, Outcome, PartitionId, Row};
+use pawl_proto::{BackupMetadata, Dump, Level, Operation, Outcome, PartitionId, Row};
 
-use super::{ActiveCopies, Client, DocumentOptions};
-use crate::env::{MemoryReservation, RequestFailure, ServedBy};
+use super::Client;
+use crate::env::{MemoryReservation, RequestFailure};
 use crate::metadata::{AccessTarget, ClusterStatus};
 
 impl Client {
@@ -30,9 +30,9 @@ impl Client {
     }
 
     /// Checks that the requester may dump a partition. This requires `read` on its index, as for an
-    /// export, or `admin` on the cluster. Nobody may dump the internal index.
+    /// export, or `admin` on the cluster. Nobody may dump an internal index.
     pub fn check_dump(&self, partition: PartitionId) -> Result<(), RequestFailure> {
-        if partition.index == IndexId::INTERNAL {
+        if partition.index.is_internal() {
             return Err(RequestFailure::Forbidden);
         }
         self.check_partition(partition)
@@ -91,27 +91,6 @@ impl Client {
             reservation,
         )
         .await
-    }
-
-    async fn execute_on_primary(
-        &self,
-        partition: PartitionId,
-        operations: Vec<Operation>,
-        timeout: Duration,
-        reservation: &Arc<MemoryReservation>,
-    ) -> Result<Vec<Outcome>, RequestFailure> {
-        let operations = operations.into_iter().enumerate().collect();
-        let options = DocumentOptions {
-            timeout,
-            served_by: ServedBy::Primary,
-            active_copies: ActiveCopies::Count(1),
-        };
-        let executed =
-            self.execute_on_partition(partition, operations, 1, reservation, options).await;
-        if !executed.index_deleted.is_empty() {
-            return Err(RequestFailure::NoIndex);
-        }
-        executed.results.into_iter().map(|(_, result)| Ok(result?.0)).collect()
     }
 }
 

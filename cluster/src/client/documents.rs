@@ -90,7 +90,7 @@ pub struct DocumentResponse {
 
 /// A request or result, with its position in the caller's list.
 type Positioned<T> = (usize, T);
-type OperationResult = Result<(Outcome, CopyCounts), RequestFailure>;
+pub(super) type OperationResult = Result<(Outcome, CopyCounts), RequestFailure>;
 
 /// The results of the operations on one partition.
 #[derive(Default)]
@@ -149,8 +149,10 @@ impl Client {
         let mut original_targets: BTreeMap<usize, (Arc<str>, IndexTarget)> = BTreeMap::new();
         for (position, mut request) in requests {
             let allowed = self.check_request(&catalog, &request).map_err(|it| Box::new(Err(it)));
-            let resolved =
-                allowed.and_then(|()| resolve_index(&catalog, &mut request)).and_then(|index| {
+            let is_write = !crate::document::is_read(&request.operation);
+            let resolved = allowed
+                .and_then(|()| resolve_index(&catalog, &mut request, is_write))
+                .and_then(|index| {
                     index.map_or(Ok(()), |index| {
                         check_routing(&catalog, index, &request.operation)
                     })?;
@@ -271,6 +273,28 @@ impl Client {
         executed
     }
 
+    /// Executes operations on a partition's primary, and fails unless each has an outcome.
+    pub(super) async fn execute_on_primary(
+        &self,
+        partition: PartitionId,
+        operations: Vec<Operation>,
+        timeout: Duration,
+        reservation: &Arc<MemoryReservation>,
+    ) -> Result<Vec<Outcome>, RequestFailure> {
+        let operations = operations.into_iter().enumerate().collect();
+        let options = DocumentOptions {
+            timeout,
+            served_by: ServedBy::Primary,
+            active_copies: ActiveCopies::Count(1),
+        };
+        let executed =
+            self.execute_on_partition(partition, operations, 1, reservation, options).await;
+        if !executed.index_deleted.is_empty() {
+            return Err(RequestFailure::NoIndex);
+        }
+        executed.results.into_iter().map(|(_, result)| Ok(result?.0)).collect()
+    }
+
     /// Looks up or creates the indices that the requests name. Returns a catalog that includes
     /// them, and a result for each name that could not be resolved.
     async fn find_or_create_indices(
@@ -312,7 +336,7 @@ impl Client {
 
     /// Looks an index up in a fresh catalog, since the local catalog may merely be out of date.
     /// Creates the index if it is missing and `may_create` is set.
-    async fn find_or_create_index(
+    pub(super) async fn find_or_create_index(
         &self,
         name: &str,
         may_create: bool,
@@ -350,9 +374,10 @@ impl Client {
 
 /// Resolves a request's index, if it exists. If the request names an alias with a routing value,
 /// sets that routing on the operation.
-fn resolve_index<'a>(
+pub(super) fn resolve_index<'a>(
     catalog: &'a Catalog,
     request: &mut DocumentRequest,
+    is_write: bool,
 ) -> Result<Option<&'a Index>, Box<OperationResult>> {
     let name = &*request.index;
     let operation = &mut request.operation;
@@ -368,8 +393,7 @@ fn resolve_index<'a>(
     }
 
     let reject = |reason| Box::new(Ok((Reason::Malformed(reason).into(), CopyCounts::default())));
-    let (index, alias) =
-        catalog.resolve_alias(name, !crate::document::is_read(operation)).map_err(reject)?;
+    let (index, alias) = catalog.resolve_alias(name, is_write).map_err(reject)?;
     if let Some(routing) = &alias.index_routing
         && operation.routing.get_or_insert_with(|| routing.clone()) != routing
     {
@@ -381,7 +405,7 @@ fn resolve_index<'a>(
 }
 
 /// Rejects an operation without a routing value, if the index's mapping requires one.
-fn check_routing(
+pub(super) fn check_routing(
     catalog: &Catalog,
     index: &Index,
     operation: &Operation,
@@ -400,16 +424,14 @@ fn check_routing(
 ///
 /// A delete with an external version does, because it must leave a tombstone in case an older write
 /// arrives after it. Likewise, any operation with a fencing token must record that token.
-fn creates_index(operation: &Operation) -> bool {
+pub(super) fn creates_index(operation: &Operation) -> bool {
     match operation.action {
         _ if operation.fence.is_some() => true,
         Some(Action::Index(_) | Action::Update(_)) => true,
         Some(Action::Delete(_)) => {
             matches!(operation.condition, Some(Condition::External(_) | Condition::ExternalGte(_)))
         }
-        Some(Action::Get(_) | Action::Search(_) | Action::Dump(_) | Action::Restore(_)) | None => {
-            false
-        }
+        _ => false,
     }
 }
 

@@ -13,6 +13,7 @@
 //! | file | contents |
 //! | --- | --- |
 //! | `documents` | Reads and writes of documents, and the automatic creation of indices. |
+//! | `transactions` | Transactions, and their retries while a shard is unavailable. |
 //! | `search` | Distributed search, scrolls and points in time. |
 //! | `locks` | Acquiring, renewing, releasing and listing leases. |
 //! | `metadata` | Reading and changing the catalog, and statistics. |
@@ -25,12 +26,13 @@ mod locks;
 mod metadata;
 mod requester;
 mod search;
+mod transactions;
 
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use pawl_proto::NodeInfo;
+use pawl_proto::{BatchId, NodeInfo};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::watch;
@@ -42,6 +44,7 @@ pub use documents::{
 pub use locks::{AcquireRequest, LockMode};
 pub use requester::Requester;
 pub use search::{MergedResults, SearchError, SearchOptions, SearchTarget};
+pub use transactions::{TransactionError, TransactionRequest, TransactionResponse};
 
 use crate::counters::Counters;
 use crate::env::{Call, Inbox, MemoryReservation, RequestFailure, reservation};
@@ -59,6 +62,8 @@ struct Shared {
     counters: Arc<Counters>,
     rng: Mutex<Xoshiro256PlusPlus>,
     memory_pool: reservation::MemoryPool,
+    /// The latest batch of transactions that a shard has reported as applied.
+    last_batch: watch::Sender<BatchId>,
 }
 
 /// A handle to the local node, through which the whole cluster is reached.
@@ -87,6 +92,7 @@ impl Client {
                 counters,
                 rng,
                 memory_pool,
+                last_batch: watch::Sender::default(),
             }),
             None,
         )

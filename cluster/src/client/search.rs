@@ -11,6 +11,9 @@
 //!
 //! Scrolls and points in time keep their search contexts across requests.
 //!
+//! While transactions change the partitions, the query is preceded by a phase that pins them, so
+//! that all show the same transactions. `partition/snapshot_gate.rs` explains that.
+//!
 //! There are no partial results. If any partition fails, the search fails.
 
 use std::collections::BTreeMap;
@@ -18,18 +21,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
-use pawl_proto::search::{Freshness, Phase};
+use pawl_proto::search::{Freshness, Isolation, Phase};
 use pawl_proto::search_failure::Cause;
 use pawl_proto::{
-    ContextId, Fetch, FieldStatistics, Hit, IndexId, NodeId, Operation, PartialAggregation,
+    ContextId, Cut, Fetch, FieldStatistics, Hit, IndexId, NodeId, Operation, PartialAggregation,
     PartitionId, Query, Scroll, Search, SearchFailure, SearchResult, SearchSpec,
 };
 use pawl_search::Sort;
 
 use super::{Client, Deadline};
+use crate::counters::Counter;
 use crate::env::{Batch, Call, MemoryReservation, Reply, RequestFailure, ServedBy};
 use crate::limits::{MAX_CONCURRENT_SHARD_REQUESTS, MAX_INLINE_FETCH_BYTES, MAX_INLINE_FETCH_HITS};
 use crate::timing::{REPLY_GRACE_PERIOD, TICK};
@@ -207,7 +212,7 @@ impl Client {
         let execution = self.new_execution(options, &reservation);
         let with_context = targets.iter().filter(|target| target.context.is_some());
         let releases: Vec<_> = with_context
-            .map(|target| execution.run_phase(target, Some(Phase::Release(true)), 0))
+            .map(|target| execution.run_phase(target, Some(Phase::Release(true))))
             .collect();
         let replies = stream::iter(releases)
             .buffered(MAX_CONCURRENT_SHARD_REQUESTS)
@@ -238,7 +243,7 @@ impl Client {
     ) -> Result<Option<Scroll>> {
         let result = self
             .new_execution(options, reservation)
-            .run_phase(target, scroll.map(Phase::Scroll), 0)
+            .run_phase(target, scroll.map(Phase::Scroll))
             .await?;
         result.failure.map_or(Ok(result.scroll), |failure| Err(SearchError::Rejected(failure)))
     }
@@ -313,13 +318,26 @@ impl DistributedSearch<'_> {
             .map(|it| (it.partition.index, inferred_count(it.partition.index)))
             .collect();
 
-        for attempt in 1.. {
+        // A search that keeps no snapshot and returns no hits is only a refresh.
+        let needs_cut = targets.len() > 1
+            && targets.iter().all(|target| target.context.is_none())
+            && (self.options.keep_alive.is_some() || phase_for(0).is_some());
+        let mut cut =
+            needs_cut.then(|| Cut { batch: *self.client.0.last_batch.borrow(), pin: None });
+        let mut mapping_attempts = 0;
+        loop {
             let phases = targets.iter().enumerate().map(|(ordinal, it)| {
-                self.run_phase(it, phase_for(ordinal), inferred[&it.partition.index])
+                let inferred = inferred[&it.partition.index];
+                self.run_phase_with(it, phase_for(ordinal), inferred, cut.map(Isolation::Cut))
             });
+            // A pin expires, so pinned partitions must not wait for their turn.
+            let is_pinned = cut.is_some_and(|cut| cut.pin.is_some());
+            let concurrency = if is_pinned { targets.len() } else { MAX_CONCURRENT_SHARD_REQUESTS };
             let phases: Vec<_> = phases.collect();
             let replies: Vec<Result<SearchResult>> =
-                stream::iter(phases).buffered(MAX_CONCURRENT_SHARD_REQUESTS).collect().await;
+                stream::iter(phases).buffered(concurrency).collect().await;
+            let has_missed_cut = replies.iter().flatten().any(|result| result.last_batch.is_some());
+            mapping_attempts += usize::from(!has_missed_cut);
 
             // Record the new contexts even if the attempt has failed, so that they can be released.
             let mut updated_targets = targets.to_vec();
@@ -341,8 +359,9 @@ impl DistributedSearch<'_> {
                 target.context.is_none() && result.inferred < inferred[&target.partition.index]
             };
             let result = match replies.into_iter().collect::<Result<Vec<_>>>() {
+                Ok(_) if has_missed_cut => None,
                 Ok(results)
-                    if attempt < MAX_MAPPING_ATTEMPTS
+                    if mapping_attempts < MAX_MAPPING_ATTEMPTS
                         && targets.iter().zip(&results).any(is_behind) =>
                 {
                     None
@@ -378,8 +397,27 @@ impl DistributedSearch<'_> {
                     .map_err(SearchError::Failed)?;
                 return Ok((updated_targets, results));
             }
+
+            if is_pinned && has_missed_cut && self.deadline.remaining().is_zero() {
+                return Err(SearchError::Failed(RequestFailure::SearchTimedOut));
+            }
+            if is_pinned || has_missed_cut {
+                cut = Some(self.pin(targets).await?);
+            }
         }
-        unreachable!("the last attempt always returns")
+    }
+
+    /// Pins the targets, and returns a cut that includes every transaction that any of them has.
+    async fn pin(self, targets: &[SearchTarget]) -> Result<Cut> {
+        self.client.counters().increment(Counter::SearchesPinned);
+        let id = self.client.random();
+        let pins =
+            targets.iter().map(|it| self.run_phase_with(it, None, 0, Some(Isolation::Pin(id))));
+        let last_batch = &self.client.0.last_batch;
+        for result in try_join_all(pins).await? {
+            last_batch.send_modify(|it| *it = result.last_batch.unwrap_or_default().max(*it));
+        }
+        Ok(Cut { batch: *last_batch.borrow(), pin: Some(id) })
     }
 
     /// Fetches the documents of the hits that came without them.
@@ -415,7 +453,7 @@ impl DistributedSearch<'_> {
             let fetch =
                 Fetch { positions: hits.iter().map(|hit| hit.position).collect(), with_sources };
             let SearchResult { fetched, failure, .. } =
-                self.run_phase(target, Some(Phase::Fetch(fetch)), 0).await?;
+                self.run_phase(target, Some(Phase::Fetch(fetch))).await?;
             if fetched.is_empty() {
                 return Err(failure.map_or(
                     SearchError::Failed(RequestFailure::NoPrimary),
@@ -435,12 +473,18 @@ impl DistributedSearch<'_> {
         self.client.release_contexts_in_background(new.map(|(_, after)| after.clone()).collect());
     }
 
+    /// Runs a phase on a target that has a search context.
+    async fn run_phase(self, target: &SearchTarget, phase: Option<Phase>) -> Result<SearchResult> {
+        self.run_phase_with(target, phase, 0, None).await
+    }
+
     /// Runs a phase on one target, whose mapping must have at least `inferred` inferred fields.
-    async fn run_phase(
+    async fn run_phase_with(
         self,
         target: &SearchTarget,
         phase: Option<Phase>,
         inferred: u32,
+        isolation: Option<Isolation>,
     ) -> Result<SearchResult> {
         self.client.check_partition(target.partition).map_err(SearchError::Failed)?;
 
@@ -452,6 +496,7 @@ impl DistributedSearch<'_> {
             timeout_ms: timeout.0 * TICK.as_millis() as u64,
             inferred,
             phase,
+            isolation,
         };
         let batch = Batch {
             partition: target.partition,

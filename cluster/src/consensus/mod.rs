@@ -87,5 +87,5 @@ pub(crate) use placement::PlacementPlanner;
 pub(crate) use proposer::{MetadataProposer, status};
 pub(crate) use raft::Consensus;
 pub(crate) use removed_nodes::close_removed_node_sessions;
+pub(crate) use salvage::salvage;
 pub use salvage::{SalvageError, SalvageOptions, SalvageReport};
-pub(crate) use salvage::{is_salvage_between, salvage};

@@ -8,23 +8,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use pawl_proto::{CopyId, NodeId, Placement, RaftRecord, ShardConfig, Term};
+use pawl_proto::{CopyId, IndexId, NodeId, PartitionId, Placement, RaftRecord, ShardConfig, Term};
 use raft::Storage;
 
 use super::Consensus;
-use crate::metadata::{MetaState, members};
+use crate::log::SALVAGE_JUMP;
+use crate::metadata::{Catalog, MetaState, members};
 use crate::storage::{self, RaftLog, StorageError};
-
-/// How far a salvage advances every counter. The lost nodes may have seen later terms, entries and
-/// copy ids than this node, and clients may hold later stamps and fencing tokens. The jump makes
-/// all of those outdated, and ensures that none is issued twice.
-const COUNTER_JUMP: u64 = 1 << 32;
-
-/// Whether a salvage happened between two terms of a shard. Failovers alone never advance the term
-/// anywhere near as far.
-pub(crate) fn is_salvage_between(earlier: Term, later: Term) -> bool {
-    later.0.saturating_sub(earlier.0) >= COUNTER_JUMP / 2
-}
 
 /// The operator's options for a salvage.
 #[derive(Clone, Debug, Default)]
@@ -53,6 +43,9 @@ pub struct SalvageReport {
     pub lost: Vec<String>,
     /// Shards whose local copy is incomplete, and which continue from other survivors' copies.
     pub incomplete: Vec<String>,
+    /// Whether the sequencer continues from a stale copy, or from nothing. Transactions that were
+    /// in progress may then be applied on only some of their shards.
+    pub has_lost_decisions: bool,
     /// Whether the journal is damaged, in which case it is truncated at the damage.
     pub is_journal_truncated: bool,
     /// The incomplete local copies that are treated as complete from now on.
@@ -91,7 +84,7 @@ pub(crate) fn salvage(
 ) -> Result<(RaftRecord, SalvageReport), SalvageError> {
     let term = log.hard_state.term;
     let (mut state, position) = replay_all(log)?;
-    state.leases.skip_tokens(COUNTER_JUMP);
+    state.leases.skip_tokens(SALVAGE_JUMP);
 
     let catalog = Arc::make_mut(&mut state.catalog);
     catalog.members.get_mut(&me).ok_or(SalvageError::NoCluster)?.leaving = false;
@@ -100,12 +93,12 @@ pub(crate) fn salvage(
         members::force_remove(catalog, node.ok_or_else(|| SalvageError::NotAMember(name.clone()))?);
     }
     catalog.awaited_members.clear();
-    catalog.last_copy.0 += COUNTER_JUMP;
+    catalog.last_copy.0 += SALVAGE_JUMP;
 
     let survivors = catalog.members.values().map(|member| member.info.name.clone()).collect();
     let mut report = SalvageReport { position, survivors, ..SalvageReport::default() };
     for index in catalog.indices.values_mut() {
-        state.lock_documents.entry(index.id).or_default().applied_state.applied.0 += COUNTER_JUMP;
+        state.lock_documents.entry(index.id).or_default().applied_state.applied.0 += SALVAGE_JUMP;
         for (number, shard) in index.shards.iter_mut().enumerate() {
             keep_survivors(shard);
 
@@ -123,29 +116,48 @@ pub(crate) fn salvage(
                 report
                     .forced_complete
                     .extend(own.filter(|_| is_own_incomplete).map(|own| own.copy));
-                (if own.is_some() { &mut report.stale } else { &mut report.lost }).push(name);
+                match (index.id, own) {
+                    (IndexId::SEQUENCER, _) => report.has_lost_decisions = true,
+                    (_, Some(_)) => report.stale.push(name),
+                    (_, None) => report.lost.push(name),
+                }
             } else if is_own_incomplete {
                 report.incomplete.push(name);
             }
         }
     }
+    replace_lost_sequencer(catalog, me);
     Ok((
         Consensus::initial_record(
             me,
-            position.1 + COUNTER_JUMP,
-            term + COUNTER_JUMP,
+            position.1 + SALVAGE_JUMP,
+            term + SALVAGE_JUMP,
             state.encode(),
         ),
         report,
     ))
 }
 
+/// Gives a sequencer that has lost all its in-sync copies an empty copy on this node. Its term has
+/// jumped and it has no decisions, so it releases every hold.
+fn replace_lost_sequencer(catalog: &mut Catalog, me: NodeId) {
+    if catalog.shard(PartitionId::SEQUENCER).is_some_and(|shard| shard.in_sync.is_empty()) {
+        let copy = catalog.new_placement(me);
+        for shard in
+            catalog.indices.get_mut(&IndexId::SEQUENCER).into_iter().flat_map(|it| &mut it.shards)
+        {
+            shard.assigned = vec![copy];
+            shard.in_sync = vec![copy];
+        }
+    }
+}
+
 /// Drops the lost copies from the in-sync set and deposes the primary, so that the planner promotes
 /// one of the survivors.
 fn keep_survivors(shard: &mut ShardConfig) {
     shard.in_sync.retain(|placement| shard.assigned.contains(placement));
-    shard.term = Term(shard.term.0 + COUNTER_JUMP);
-    shard.config_version += COUNTER_JUMP;
+    shard.term = Term(shard.term.0 + SALVAGE_JUMP);
+    shard.config_version += SALVAGE_JUMP;
     shard.primary_incarnation = Default::default();
 }
 

@@ -63,6 +63,22 @@ counters! {
     IdempotencyKeysReplayed => "documents.idempotency_keys_replayed",
     /// Operations retried inside the cluster that returned their original outcome.
     RetriesReplayed => "documents.retries_replayed",
+    /// Transactions that succeeded, on this node as sequencer or as their only shard's primary.
+    TransactionsSucceeded => "transactions.succeeded",
+    /// Transactions that were rejected there by a condition, a script, a mapping or a limit.
+    TransactionsRejected => "transactions.rejected",
+    /// Transactions on several shards that this node executed as sequencer.
+    TransactionsSequenced => "transactions.sequenced",
+    /// Batches of transactions that this node decided as sequencer.
+    TransactionBatches => "transactions.batches",
+    /// Times that the sequencer on this node had a transaction retried, because a shard was unavailable.
+    TransactionsDeferred => "transactions.deferred",
+    /// Decisions that the sequencer on this node took over from an earlier sequencer.
+    DecisionsInherited => "transactions.decisions_inherited",
+    /// Times that a primary on this node held documents for a batch of transactions.
+    Holds => "transactions.holds",
+    /// Times that a request waited on this node for documents that were held for transactions.
+    HoldWaits => "transactions.hold_waits",
     /// Replicated writes that arrived after a newer write to the same document.
     StaleWritesDropped => "replication.stale_writes_dropped",
     /// Replicated writes that arrived more than once.
@@ -103,6 +119,8 @@ counters! {
     LockDocumentsExpired => "locks.documents_expired",
     /// Queries executed on this node, counted once for each shard.
     Searches => "search.queries",
+    /// Times that a search from this node pinned its shards, because transactions were changing them.
+    SearchesPinned => "search.pinned",
     /// Search indices on this node that resumed from their checkpoint at startup.
     IndicesResumed => "search.indices_resumed",
     /// Documents added to a search index on this node.

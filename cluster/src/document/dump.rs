@@ -13,16 +13,22 @@
 //!
 //! The primary holds no snapshot for the backup. A later primary can therefore continue from the
 //! same cursor, provided that its log reaches back far enough.
+//!
+//! # Transactions
+//!
+//! The last page has a cursor too, from which further pages only replay the log. A backup uses
+//! that to bring all shards to one *cut*: every batch of transactions up to a given one, and none
+//! after it. A transaction on a single shard is one entry, so a page never has only part of it.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
-use pawl_proto::{BackupCursor, Dump, DumpPage, Empty, Outcome, Row};
+use pawl_proto::{BackupCursor, BatchId, Dump, DumpPage, Empty, Outcome, Row};
 
 use crate::limits::MAX_BATCH_BYTES;
-use crate::log::Overlay;
+use crate::log::{Overlay, transactions};
 use crate::storage::{self, StorageError, key};
 
 /// Returns the key by which pages order their rows, or `None` if the row is malformed. A row whose
@@ -31,33 +37,51 @@ pub fn row_key(row: &Row) -> Option<Bytes> {
     key::from_row(row)
 }
 
-pub(super) fn read_page(
-    Dump { after, bytes }: &Dump,
+/// Reads the next page. `last_batch` is the last batch of transactions in the log.
+pub(crate) fn read_page(
+    Dump { after, bytes, cut }: &Dump,
+    last_batch: BatchId,
     overlay: &mut Overlay<'_>,
 ) -> storage::Result<Outcome> {
     let log = overlay.observe_entire_log();
     let max_bytes = (*bytes as usize).clamp(1, MAX_BATCH_BYTES);
-    let BackupCursor { key: from, mut point } =
-        after.clone().unwrap_or(BackupCursor { key: Bytes::new(), point: log.end() });
-    let Some(rest) = key::backup_range(from.clone()) else {
+    let last_batch = Some(last_batch).filter(|it| *it != BatchId::default());
+    let mut cursor =
+        after.clone().unwrap_or(BackupCursor { key: Bytes::new(), point: log.end(), last_batch });
+    let is_following = cursor.key == key::BACKUP_END;
+    let Some(rest) = key::backup_range(cursor.key.clone()) else {
         return Ok(Reason::Malformed("the backup cursor is invalid".into()).into());
     };
-    if !(log.start()..=log.end()).contains(&point) {
+
+    // A shard that has had no batch since its last page is at every cut from there on.
+    if is_following && cut.is_some() && cursor.last_batch == last_batch {
+        return Ok(Kind::Page(DumpPage { end: Some(cursor), ..DumpPage::default() }.into()).into());
+    }
+    if !(log.start()..=log.end()).contains(&cursor.point) {
         return Ok(Reason::CursorExpired(Empty {}).into());
     }
 
     // Replay the changes to rows that earlier pages covered.
     let mut rows: BTreeMap<Bytes, Option<Bytes>> = BTreeMap::new();
-    for logged in log.range_limited(point..log.end(), MAX_BATCH_BYTES) {
-        let changes = logged.entry.changes.iter().filter(|change| change.key < from);
+    let mut is_at_cut = false;
+    for logged in log.range_limited(cursor.point..log.end(), MAX_BATCH_BYTES) {
+        let batch = transactions::applied_batch(&logged.entry);
+        is_at_cut = is_following && cut.is_some() && batch > *cut;
+        if is_at_cut {
+            break;
+        }
+        let changes = logged.entry.changes.iter().filter(|change| change.key < rest.start);
         rows.extend(changes.map(|change| (change.key.clone(), change.value.clone())));
-        point = point.next();
+        cursor.point = cursor.point.next();
+        cursor.last_batch = batch.or(cursor.last_batch);
     }
 
     // The overlay shows rows as of the end of the log. They can be added only if the replay got
     // that far, or the backup would mix two points.
-    let mut next = Some(from);
-    if point == log.end() {
+    let mut next = Some(cursor.key.clone());
+    if is_following {
+        next.take_if(|_| is_at_cut || cursor.point == log.end());
+    } else if cursor.point == log.end() {
         let mut remaining_rows = overlay.range(&rest);
         let mut page_bytes = 0;
         next = loop {
@@ -82,8 +106,9 @@ pub(super) fn read_page(
 
     let rows = rows.into_iter().map(|(key, value)| key::to_row(&key, value)).collect::<Option<_>>();
     let rows = rows.ok_or_else(|| StorageError::malformed("a key is malformed"))?;
-    Ok(Kind::Page(DumpPage { rows, next: next.map(|key| BackupCursor { key, point }) }.into())
-        .into())
+    let end = next.is_none().then(|| BackupCursor { key: key::BACKUP_END, ..cursor });
+    let next = next.map(|key| BackupCursor { key, ..cursor });
+    Ok(Kind::Page(DumpPage { rows, next, end }.into()).into())
 }
 
 #[cfg(test)]
@@ -140,7 +165,9 @@ mod tests {
 
         fn page(&self, after: Option<BackupCursor>) -> Option<DumpPage> {
             let mut overlay = Overlay::new(&self.log, &self.table);
-            let outcome = read_page(&Dump { after, bytes: 20 }, &mut overlay).unwrap();
+            let outcome =
+                read_page(&Dump { after, bytes: 20, cut: None }, BatchId::default(), &mut overlay)
+                    .unwrap();
             assert_eq!(
                 overlay.observed_point(),
                 self.log.end(),
@@ -161,7 +188,11 @@ mod tests {
         for key in [vec![b'd'; 70_000], vec![0xFF]] {
             assert!(
                 partition
-                    .page(Some(BackupCursor { key: key.into(), point: partition.log.end() }))
+                    .page(Some(BackupCursor {
+                        key: key.into(),
+                        point: partition.log.end(),
+                        last_batch: None
+                    }))
                     .is_none()
             );
         }
@@ -176,7 +207,8 @@ mod tests {
             partition.write(1, Some(1));
             partition.table.insert(vec![prefix, 0, 0].into(), Bytes::new());
             let outcome = read_page(
-                &Dump { after: None, bytes: 1000 },
+                &Dump { after: None, bytes: 1000, cut: None },
+                BatchId::default(),
                 &mut Overlay::new(&partition.log, &partition.table),
             );
             assert_eq!(outcome.unwrap(), Reason::UnknownRowPrefix(prefix.into()).into());
@@ -205,7 +237,7 @@ mod tests {
                 if applies {
                     partition.apply();
                 }
-                let DumpPage { rows, next } = partition.page(after).unwrap();
+                let DumpPage { rows, next, .. } = partition.page(after).unwrap();
                 rows.into_iter().for_each(|row| put(&mut backup, key::from_row(&row).unwrap(), row.value));
                 after = next;
                 if after.is_none() {

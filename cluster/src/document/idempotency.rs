@@ -143,7 +143,7 @@ fn finalize_earlier(
     Ok(changes)
 }
 
-fn record_key(operation: &Operation, name: &str) -> Bytes {
+pub(super) fn record_key(operation: &Operation, name: &str) -> Bytes {
     key::idempotency_record(&operation.doc_type, &operation.id, name)
 }
 

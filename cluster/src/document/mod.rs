@@ -39,11 +39,13 @@
 //!
 //! # Other files
 //!
-//! `routing` maps a document to its shard, `expiry` handles the `ttl` of lock documents, and
+//! `transaction` executes several operations as one, and `check` has the operation that only
+//! transactions use. `routing` maps a document to its shard, `expiry` handles the `ttl` of lock documents, and
 //! `damage` handles rows that no copy can read. `dump`, `restore` and `import` read and write raw
 //! rows for backups and migrations. `script_cache` keeps compiled scripts, and `properties` has the
 //! property-based tests.
 
+mod check;
 mod damage;
 mod dump;
 pub(crate) mod expiry;
@@ -56,27 +58,34 @@ mod properties;
 mod restore;
 mod routing;
 mod script_cache;
+pub(crate) mod transaction;
 mod update;
 mod version;
 mod write;
 
+use bytes::Bytes;
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{
     Document, Empty, Found, Index, InferredField, Operation, Outcome, RowChange, Search, Stamp,
+    Transaction,
 };
 use pawl_search::Mapping;
 
 pub(crate) use damage::reject_if_lost;
+pub(crate) use dump::read_page;
 pub use dump::row_key;
 pub use routing::shard_of;
 pub(crate) use script_cache::ScriptCache;
 
 use crate::counters::{Counter, Counters};
-use crate::limits::{MAX_DOCUMENT_BYTES, MAX_LOCK_DOCUMENT_BYTES};
+use crate::limits::{MAX_DOCUMENT_BYTES, MAX_ID_BYTES, MAX_LOCK_DOCUMENT_BYTES};
 use crate::log::Overlay;
 use crate::storage::{self, decode, key};
+
+/// The cost of an operation apart from its script, in script steps that take about as long.
+pub(crate) const STEPS_PER_OPERATION: u64 = 50;
 
 /// What a partition holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,6 +150,8 @@ pub(crate) struct ExecResult {
     /// Fields that the mapping must gain first. If there are any, the rest of the result is
     /// meaningless, and the write must be executed again once the mapping has them.
     pub missing_fields: Vec<InferredField>,
+    /// Only for a transaction: how many consecutive stamps its writes have taken.
+    pub transaction_stamps: Option<u64>,
 }
 
 impl ExecResult {
@@ -152,7 +163,42 @@ impl ExecResult {
 
 /// Whether the operation leaves its document unchanged, and so can be executed any number of times.
 pub(crate) fn is_read(operation: &Operation) -> bool {
-    matches!(operation.action, Some(Action::Get(_) | Action::Search(_) | Action::Dump(_)))
+    match &operation.action {
+        Some(Action::Get(_) | Action::Check(_) | Action::Search(_) | Action::Dump(_)) => true,
+        Some(Action::Transaction(transaction)) => transaction::is_read(transaction),
+        _ => false,
+    }
+}
+
+pub(crate) fn as_transaction(operation: &Operation) -> Option<&Transaction> {
+    match &operation.action {
+        Some(Action::Transaction(transaction)) => Some(transaction),
+        _ => None,
+    }
+}
+
+/// Returns the key of each document that an operation names, and whether the operation may change
+/// that document or its fence. Omits any whose id or type is too long to be valid.
+pub(crate) fn accessed_documents(operation: &Operation) -> Vec<(Bytes, bool)> {
+    let access = |doc_type: &str, id: &str, may_write: bool| {
+        (doc_type.len().max(id.len()) <= MAX_ID_BYTES)
+            .then(|| (key::document(doc_type, id), may_write))
+    };
+    match &operation.action {
+        Some(Action::Transaction(transaction)) => {
+            let accesses = transaction.items.iter().filter_map(|item| {
+                let Operation { doc_type, id, fence, .. } = &item.operation;
+                access(
+                    doc_type,
+                    id,
+                    transaction::may_change_document(transaction, item) || fence.is_some(),
+                )
+            });
+            accesses.collect()
+        }
+        Some(Action::Restore(row)) => Vec::from_iter(access(&row.doc_type, &row.id, true)),
+        _ => Vec::from_iter(access(&operation.doc_type, &operation.id, may_write(operation))),
+    }
 }
 
 /// Returns the search, if `operations` consists of a single search.
@@ -166,26 +212,29 @@ pub(crate) fn as_search(operations: &[Operation]) -> Option<&Search> {
 
 /// Whether the operation may change a row. Even a read may, if it has a fencing token.
 pub(crate) fn may_write(operation: &Operation) -> bool {
-    !is_read(operation) || operation.fence.is_some()
+    let mut items = as_transaction(operation).into_iter().flat_map(|it| &it.items);
+    !is_read(operation) || operation.fence.is_some() || items.any(|it| it.operation.fence.is_some())
 }
 
 /// Whether the operation is a write whose outcome includes the document.
 pub(crate) fn returns_source(operation: &Operation) -> bool {
-    matches!(&operation.action, Some(Action::Update(update)) if update.return_source)
+    match &operation.action {
+        Some(Action::Update(update)) => update.return_source,
+        Some(Action::Transaction(it)) if !transaction::is_read(it) => {
+            it.returns_sources || it.items.iter().any(|item| returns_source(&item.operation))
+        }
+        _ => false,
+    }
 }
 
-/// Executes an operation against the newest state of its partition. Searches do not come here: they
-/// go to the search service.
+/// Executes an operation on one document against the newest state of its partition.
 pub(crate) fn execute(
     operation: &Operation,
     overlay: &mut Overlay<'_>,
     context: &mut OperationContext<'_>,
 ) -> storage::Result<ExecResult> {
-    // Backups and imports work on raw rows, and bypass the rules for client operations.
+    // Restores and imports work on raw rows, and bypass the rules for client operations.
     match &operation.action {
-        Some(Action::Dump(dump)) => {
-            return dump::read_page(dump, overlay).map(ExecResult::from_outcome);
-        }
         Some(Action::Restore(row)) if operation.merge() => {
             return import::execute(row, overlay, context);
         }
@@ -196,7 +245,10 @@ pub(crate) fn execute(
 
     let mut result = if is_read(operation) {
         context.counters.increment(Counter::Reads);
-        ExecResult::from_outcome(read(operation, overlay)?)
+        ExecResult::from_outcome(match operation.action {
+            Some(Action::Check(check)) => check::execute(operation, check, overlay, context)?,
+            _ => read(operation, overlay)?,
+        })
     } else {
         let result = match &operation.idempotency {
             Some(idempotency) => idempotency::write_once(operation, idempotency, overlay, context)?,

@@ -2,14 +2,14 @@
 
 use pawl_proto::rejection::Reason;
 use pawl_proto::update::Change;
-use pawl_proto::{Document, Empty, Operation, ScriptFailure, Update};
+use pawl_proto::{Document, Empty, Operation, Script, ScriptFailure, Update};
 use pawl_script::{Phase, ScriptError, ScriptInput, UpdateAction, panic_guard};
 
 use super::write::WriteIntent;
-use super::{OperationContext, merge, routing};
+use super::{OperationContext, ScriptCache, merge, routing};
 
 /// Reading and writing this many bytes of JSON costs about as much as one script step.
-const BYTES_PER_STEP: usize = 16;
+pub(super) const BYTES_PER_STEP: usize = 16;
 
 /// Applies an update to the `live` document, or to its upsert if there is no live document.
 pub(super) fn intent(
@@ -33,10 +33,7 @@ pub(super) fn intent(
         Some(Change::Script(script)) => {
             // Compile the script even if the upsert will skip it, so that a broken script fails on
             // the first request rather than on the second.
-            let text =
-                str::from_utf8(&script.source).map_err(|it| Reason::Malformed(it.to_string()))?;
-            let compiled =
-                context.scripts.compile(text, context.steps).map_err(rejection_reason)?;
+            let compiled = compile(script, context.scripts, context.steps)?;
             if live.is_none() && !update.scripted_upsert {
                 return Ok(WriteIntent::Store(source.clone()));
             }
@@ -67,7 +64,16 @@ pub(super) fn intent(
     }
 }
 
-fn rejection_reason(error: ScriptError) -> Reason {
+pub(super) fn compile<'a>(
+    script: &Script,
+    cache: &'a mut ScriptCache,
+    steps: &mut u64,
+) -> Result<&'a pawl_script::Script, Reason> {
+    let text = str::from_utf8(&script.source).map_err(|it| Reason::Malformed(it.to_string()))?;
+    cache.compile(text, steps).map_err(rejection_reason)
+}
+
+pub(super) fn rejection_reason(error: ScriptError) -> Reason {
     if error.phase == Phase::Store {
         return Reason::Malformed(error.message);
     }

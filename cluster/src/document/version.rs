@@ -45,7 +45,7 @@ pub(super) fn external(condition: Option<Condition>) -> Option<Version> {
     }
 }
 
-fn conflict(stored: Option<&Document>) -> Reason {
+pub(super) fn conflict(stored: Option<&Document>) -> Reason {
     let current = stored.map(|document| CurrentVersion {
         version: document.version,
         stamp: document.stamp,

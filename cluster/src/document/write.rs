@@ -24,7 +24,7 @@ use crate::log::Overlay;
 use crate::storage::{self, PurgeItem, PurgeQueue, StorageError, key};
 
 /// The cost of copying one field of a mapping, in script steps.
-const STEPS_PER_FIELD: u64 = 5;
+pub(super) const STEPS_PER_FIELD: u64 = 5;
 
 /// What a write will do to its document, if the remaining checks pass.
 #[derive(Debug, PartialEq, Eq)]
@@ -116,10 +116,7 @@ impl Write<'_> {
                     (intent, _) => intent,
                 })
             }
-            Some(Action::Get(_) | Action::Search(_) | Action::Dump(_) | Action::Restore(_))
-            | None => {
-                Err(Reason::Malformed("the operation is not an index, update or delete".into()))
-            }
+            _ => Err(Reason::Malformed("the operation is not an index, update or delete".into())),
         }
     }
 
@@ -169,7 +166,7 @@ impl Write<'_> {
             outcome: self.written(effect, Some(&document)).into(),
             docs_delta: i32::from(document.source.is_some()) - i32::from(was_live),
             changes: replace_document(self.key.clone(), self.stored, Some(&document)),
-            missing_fields: Vec::new(),
+            ..ExecResult::default()
         })
     }
 

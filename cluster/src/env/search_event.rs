@@ -8,7 +8,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pawl_proto::{ForwardReply, NodeId, PartitionId, RowChange, Search, SeqNo, StoreId, TermStart};
+use pawl_proto::{
+    BatchId, ForwardReply, NodeId, PartitionId, RowChange, Search, SeqNo, StoreId, TermStart,
+    TransactionProgress,
+};
 
 /// A notification from the machine to the search service.
 #[derive(Debug)]
@@ -27,6 +30,7 @@ pub(crate) enum SearchEvent {
     Applying {
         partition: PartitionId,
         point: SeqNo,
+        transactions: TransactionProgress,
     },
     /// A copy's table has reached `point`, through these changes to documents.
     Applied {
@@ -58,4 +62,8 @@ pub(crate) struct ShardSearch {
     /// Whether to reuse the snapshot of the previous such search if it reaches `point`, rather than
     /// use the latest. Set for an index with a `refresh_interval`.
     pub may_lag: bool,
+    /// The search must see no batch of transactions after this one.
+    pub cut: Option<BatchId>,
+    /// The primary keeps later transactions out of its table until this is dropped.
+    pub handle: Option<Arc<()>>,
 }

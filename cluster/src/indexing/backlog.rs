@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use pawl_proto::{RowChange, SeqNo, Term, TermStart};
+use pawl_proto::{RowChange, SeqNo, Term, TermStart, TransactionProgress};
 use pawl_search::Mapping;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
@@ -31,6 +31,8 @@ pub(super) struct PendingWork {
     /// Whether the changed keys are unknown, so that all rows must be compared with the index.
     pub needs_scan: bool,
     pub point: SeqNo,
+    /// The transactions below `point`.
+    pub transactions: TransactionProgress,
 }
 
 #[derive(Debug)]
@@ -40,6 +42,8 @@ struct State {
     bytes: usize,
     /// The table contains no entry at or above this position.
     horizon: SeqNo,
+    /// The transactions below `horizon`.
+    transactions: TransactionProgress,
     term_history: Vec<TermStart>,
     is_primary: bool,
     /// The number of searches that are waiting for a snapshot.
@@ -78,11 +82,13 @@ impl Backlog {
             buffered_rows: None,
             needs_scan: false,
             point,
+            transactions: TransactionProgress::default(),
         };
         let state = State {
             work,
             bytes: 0,
             horizon: point,
+            transactions: TransactionProgress::default(),
             term_history: Vec::new(),
             is_primary: true,
             waiters: 0,
@@ -109,8 +115,13 @@ impl Backlog {
         self.wakeup.notify_one();
     }
 
-    pub fn set_horizon(&self, horizon: SeqNo) {
-        self.state().horizon = horizon;
+    pub fn set_horizon(&self, horizon: SeqNo, transactions: TransactionProgress) {
+        let mut state = self.state();
+        state.horizon = horizon;
+        state.transactions = transactions;
+        if state.work.point == horizon {
+            state.work.transactions = transactions;
+        }
     }
 
     /// Adds the changes that have brought the table to `point`.
@@ -129,6 +140,7 @@ impl Backlog {
         // that remains true.
         let buffered_rows = state.work.buffered_rows.take().filter(|_| state.is_primary);
         state.work.point = point;
+        state.work.transactions = state.transactions;
         if !changes.is_empty() {
             state.last_write = Instant::now();
         }
@@ -198,12 +210,15 @@ impl Backlog {
             buffered_rows,
             needs_scan,
             point: work.point,
+            transactions: work.transactions,
         }
     }
 
-    /// A position above every write that can have been read from the table so far.
-    pub fn horizon(&self) -> SeqNo {
-        self.state().horizon
+    /// A position above every write that can have been read from the table so far, and the
+    /// transactions below it.
+    pub fn horizon(&self) -> (SeqNo, TransactionProgress) {
+        let state = self.state();
+        (state.horizon, state.transactions)
     }
 
     /// The term of the copy's last entry below `point`.

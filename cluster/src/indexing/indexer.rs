@@ -14,7 +14,8 @@
 //! the table may see some later writes and miss others, which raises the horizon. So a second pass
 //! follows, over the rows that were buffered in the meantime. If there was no memory for those
 //! rows, the snapshot is published as inexact: retrying could keep searches waiting for as long as
-//! the writes continue.
+//! the writes continue. If one of the writes between its point and its horizon is a transaction,
+//! searches do wait for the next snapshot, and the primary stops applying transactions meanwhile.
 //!
 //! A replica buffers no rows, but no search ever uses its inexact snapshots. A copy turns its
 //! waiting searches away when it stops being the primary, and searches on a new primary wait for
@@ -33,7 +34,9 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use pawl_proto::admin_request::Change;
-use pawl_proto::{InferFields, InferredField, PartitionId, SeqNo, StoredDocument};
+use pawl_proto::{
+    InferFields, InferredField, PartitionId, SeqNo, StoredDocument, TransactionProgress,
+};
 use pawl_search::{BuildResult, Error, IndexSnapshot, LogCoverage, Mapping};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -62,6 +65,8 @@ struct Indexer {
     point: Option<SeqNo>,
     /// Every row that the snapshot has from the table was written below this position.
     horizon: SeqNo,
+    /// The transactions that the snapshot may have, whole or in part.
+    transactions: TransactionProgress,
     cursor: RowCursor,
     refresh_start: Instant,
     merge_scheduler: MergeScheduler,
@@ -103,6 +108,7 @@ pub(super) async fn run(
         mapping: Arc::default(),
         point: None,
         horizon: SeqNo(0),
+        transactions: TransactionProgress::default(),
         cursor: RowCursor::default(),
         refresh_start: Instant::now(),
         shortage: None,
@@ -280,6 +286,7 @@ impl Indexer {
         let work = self.backlog.take();
         let shared = self.shared.clone();
         (self.cursor.keys, self.cursor.buffered_rows) = (work.keys, work.buffered_rows);
+        self.transactions = self.transactions.max(work.transactions);
         if work.needs_scan {
             self.cursor.start_scan();
         }
@@ -352,7 +359,7 @@ impl Indexer {
 
         // Read the horizon after the rows, so that it covers every write that they can contain.
         if needs_source {
-            self.horizon = self.backlog.horizon();
+            (self.horizon, self.transactions) = self.backlog.horizon();
         }
         Ok(documents.inspect_err(|error| self.report_stall(error.to_string())).ok())
     }
@@ -540,6 +547,7 @@ impl Indexer {
                 snapshot: self.snapshot.clone(),
                 point,
                 is_inexact: point < self.horizon,
+                transactions: self.transactions,
                 mapping: self.mapping.clone(),
             });
         }

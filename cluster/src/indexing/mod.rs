@@ -200,8 +200,8 @@ impl SearchService {
                 self.backlog(partition, RowSource::Store(store), pending)
                     .set_role(term_history, is_primary);
             }
-            SearchEvent::Applying { partition, point } => {
-                self.backlogs.get(&partition).inspect(|backlog| backlog.set_horizon(point));
+            SearchEvent::Applying { partition, point, transactions } => {
+                self.backlogs.get(&partition).inspect(|it| it.set_horizon(point, transactions));
             }
             SearchEvent::Applied { partition, changes, point } => {
                 self.shared.throttle.activity.fetch_add(1, Relaxed);

@@ -38,13 +38,13 @@ impl Drop for CancelOnDrop {
 /// Executes a step within its timeout, and returns the reply. If the step times out or cannot run
 /// on this copy, the reply has no outcome, and the coordinator retries until its deadline.
 pub(super) async fn serve(
-    request: ShardSearch,
+    mut request: ShardSearch,
     backlog: Option<Arc<Backlog>>,
     shared: Arc<Shared>,
 ) -> (NodeId, ForwardReply) {
     let time_limit = Duration::from_millis(request.search.timeout_ms);
     let result =
-        timeout(time_limit, search(&request, backlog.as_deref(), &shared)).await.ok().flatten();
+        timeout(time_limit, search(&mut request, backlog.as_deref(), &shared)).await.ok().flatten();
     let result = result.map(|it| SearchResult { node: shared.client.node_info().id, ..it });
     reply(request.reply_to, request.reply, result)
 }
@@ -67,11 +67,12 @@ pub(super) fn failure_result(cause: Cause, kind: &str, reason: String) -> Search
 }
 
 async fn search(
-    request: &ShardSearch,
+    request: &mut ShardSearch,
     backlog: Option<&Backlog>,
     shared: &Shared,
 ) -> Option<SearchResult> {
-    let ShardSearch { search, point, may_lag, .. } = request;
+    let handle = request.handle.take();
+    let ShardSearch { search, point, may_lag, cut, .. } = &*request;
     let partition = request.reply.partition;
     let keep_alive = Duration::from_millis(search.keep_alive_ms());
 
@@ -106,6 +107,14 @@ async fn search(
             }
         }
     };
+
+    // The primary may apply further transactions now. If it has already gone past the cut, the
+    // coordinating node must choose a later one.
+    drop(handle);
+    let last_batch = published.transactions.last_batch;
+    if cut.is_some_and(|cut| last_batch > cut) {
+        return Some(SearchResult { last_batch: Some(last_batch), ..SearchResult::default() });
+    }
 
     let result = match (search.phase.clone(), search.context) {
         (Some(Phase::Query(query)), _) => {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use pawl_proto::SeqNo;
+use pawl_proto::{SeqNo, TransactionProgress};
 use pawl_search::{IndexSnapshot, Mapping, Segment};
 
 /// A snapshot of a partition's index that searches can use.
@@ -17,6 +17,8 @@ pub(super) struct PublishedSnapshot {
     /// Whether it may also include some later entries, all of them committed. This happens if the
     /// indexer belonged to a replica, or had fallen far behind.
     pub is_inexact: bool,
+    /// The transactions that it may include. Those below `point` are whole.
+    pub transactions: TransactionProgress,
     pub mapping: Arc<Mapping>,
 }
 
@@ -29,7 +31,7 @@ pub(super) struct PublishedSnapshots {
 
 impl PublishedSnapshots {
     /// Returns an undamaged snapshot that has reached `point` and uses `mapping`, if one exists
-    /// yet.
+    /// yet. Unless the search may lag, the snapshot has no part of a transaction without the rest.
     pub fn select(
         &mut self,
         point: SeqNo,
@@ -37,7 +39,8 @@ impl PublishedSnapshots {
         mapping: &Arc<Mapping>,
     ) -> Option<Arc<PublishedSnapshot>> {
         let lagging = may_lag.then(|| self.lagging_at(point, mapping)).flatten();
-        let selected = lagging.or_else(|| self.latest_at(point, mapping).cloned())?;
+        let selected = lagging.or_else(|| self.latest_at(point, mapping).cloned());
+        let selected = selected.filter(|it| may_lag || it.transactions.end <= it.point)?;
         // An inexact snapshot is not reused, or it would outlast the load that caused it.
         self.lagging = (may_lag && !selected.is_inexact).then(|| selected.clone());
         Some(selected)
@@ -84,6 +87,7 @@ impl PublishedSnapshots {
                 snapshot,
                 point: reached,
                 is_inexact: false,
+                transactions: TransactionProgress::default(),
                 mapping: mapping.clone(),
             }
             .into(),
@@ -98,6 +102,7 @@ mod tests {
     #[derive(Default)]
     struct Fixture {
         snapshots: PublishedSnapshots,
+        transactions: TransactionProgress,
         mapping: Arc<Mapping>,
     }
 
@@ -108,6 +113,7 @@ mod tests {
                 snapshot,
                 point: SeqNo(point),
                 is_inexact,
+                transactions: self.transactions,
                 mapping,
             });
         }
@@ -136,6 +142,16 @@ mod tests {
         assert_eq!(fixture.select(3, true), Some(5));
         fixture.publish(9, false);
         assert_eq!(fixture.select(3, true), Some(9));
+    }
+
+    #[test]
+    fn a_snapshot_that_may_have_part_of_a_transaction_is_not_used() {
+        let mut fixture = Fixture::default();
+        fixture.transactions.end = SeqNo(7);
+        fixture.publish(5, true);
+        assert_eq!(fixture.select(3, false), None);
+        fixture.publish(7, true);
+        assert_eq!(fixture.select(3, false), Some(7));
     }
 
     #[test]

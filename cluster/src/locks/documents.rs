@@ -16,7 +16,9 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pawl_proto::{Expiry, ForwardRequest, IndexId, LockDocumentEntries, SeqNo, Term, command};
+use pawl_proto::{
+    Expiry, ForwardRequest, IndexId, LockDocumentEntries, PartitionId, SeqNo, Term, command,
+};
 
 use super::timers::ExpiryTimers;
 use crate::consensus::Consensus;
@@ -209,6 +211,7 @@ impl LockDocumentPartitions {
             .expect("partitions of deleted indices are dropped");
         let mut context = ExecContext {
             catalog: &state.catalog,
+            partition: PartitionId { index: index.id, shard: None },
             index,
             mapping,
             log,

@@ -54,6 +54,12 @@ impl LoggedEntry {
     pub fn decode(encoded: Bytes) -> Result<Self, DecodeError> {
         Ok(Self { entry: Entry::decode(encoded.clone())?, encoded })
     }
+
+    /// The size that counts towards the limits on a log. The encoding of an entry that only
+    /// reserves a stamp is tiny, so such an entry is charged for its place in memory instead.
+    fn charged_bytes(&self) -> usize {
+        self.encoded.len() + if self.entry.changes.is_empty() { size_of::<Self>() } else { 0 }
+    }
 }
 
 /// The result of inserting an entry in a log.
@@ -105,7 +111,7 @@ impl Log {
         let mut log = Self { applied, end: applied, ..Self::default() };
         let backlog = entries.split_off(&applied);
         for logged in (0..applied.0).rev().map_while(|seq_no| entries.remove(&SeqNo(seq_no))) {
-            log.retained_bytes += logged.encoded.len();
+            log.retained_bytes += logged.charged_bytes();
             log.contiguous.push_front(logged);
         }
         for logged in backlog.into_values() {
@@ -169,7 +175,7 @@ impl Log {
         }
 
         // Stale or not, the entry takes its position in the log.
-        self.backlog_bytes += logged.encoded.len();
+        self.backlog_bytes += logged.charged_bytes();
         if stamp.seq_no > self.end {
             self.out_of_order.insert(stamp.seq_no, logged);
             return result;
@@ -229,8 +235,8 @@ impl Log {
     pub fn mark_applied(&mut self, applied: SeqNo) {
         assert!(self.applied <= applied && applied <= self.end, "only a gapless log is applied");
         for logged in self.contiguous.range(self.index_of(self.applied)..self.index_of(applied)) {
-            self.backlog_bytes -= logged.encoded.len();
-            self.retained_bytes += logged.encoded.len();
+            self.backlog_bytes -= logged.charged_bytes();
+            self.retained_bytes += logged.charged_bytes();
             // Readers can now get these values from the rows. A value from a later entry stays.
             for change in &logged.entry.changes {
                 if let Some((index, _, existing)) = self.newest.get_full(&change.key)
@@ -251,7 +257,7 @@ impl Log {
             && (self.start() < retain_from || self.retained_bytes > max_bytes)
             && let Some(first) = self.contiguous.pop_front()
         {
-            self.retained_bytes -= first.encoded.len();
+            self.retained_bytes -= first.charged_bytes();
         }
         self.assert_consistent();
 

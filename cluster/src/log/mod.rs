@@ -18,6 +18,7 @@
 //! | [`overlay`] | [`Overlay`]: reads the newest state, and tracks what a read depends on. |
 //! | [`term_history`] | Where each term began, which decides what a failover truncates. |
 //! | [`sessions`] | [`ClientSessions`], which deduplicate retries, and [`AppliedState`]. |
+//! | [`transactions`] | The hold and the last batch of transactions, as the entries record them. |
 //! | [`outcomes`] | The compact map in which a session keeps its outcomes. |
 
 mod entries;
@@ -25,8 +26,9 @@ mod outcomes;
 mod overlay;
 mod sessions;
 pub(crate) mod term_history;
+pub(crate) mod transactions;
 
 pub(crate) use entries::{InsertResult, Log, LoggedEntry};
 pub(crate) use overlay::Overlay;
 pub(crate) use sessions::{AppliedState, ClientSessions};
-pub(crate) use term_history::term_below;
+pub(crate) use term_history::{SALVAGE_JUMP, is_salvage_between, term_below};

@@ -42,6 +42,11 @@ impl<'a> Overlay<'a> {
 
     /// Reads and decodes one row.
     pub fn get_decoded<M: Message + Default>(&mut self, key: &[u8]) -> storage::Result<Option<M>> {
+        self.get(key)?.map(storage::decode).transpose()
+    }
+
+    /// Reads one row.
+    pub fn get(&mut self, key: &[u8]) -> storage::Result<Option<Bytes>> {
         // The log is consulted first, and keeps a row's value until the table has finished the
         // batch that contains it. So a half-written batch in the table is never visible.
         let value = match self.log.newest(key) {
@@ -52,7 +57,7 @@ impl<'a> Overlay<'a> {
             None => self.rows.get(key)?,
         };
         self.read_bytes += value.as_ref().map_or(0, Bytes::len);
-        value.map(storage::decode).transpose()
+        Ok(value)
     }
 
     /// Returns the first `limit` rows of a key range.

@@ -16,10 +16,11 @@ use std::collections::BTreeMap;
 
 use pawl_proto::{
     AppliedSummary, Entry, Incarnation, NodeId, Outcome, RequestOrigin, RequestOutcome, SeqNo,
-    SessionOutcomes, Term,
+    SessionOutcomes, Term, TransactionState,
 };
 
 use super::outcomes::OutcomeMap;
+use super::transactions;
 
 /// Later than any real incarnation. It marks a session that is closed for good.
 const LAST_INCARNATION: Incarnation = Incarnation(u64::MAX);
@@ -90,6 +91,7 @@ impl ClientSessions {
     /// Records an entry's outcomes, and drops the sessions of the nodes that it lists as removed.
     pub fn record_entry(&mut self, entry: &Entry) {
         self.extend(&entry.outcomes);
+        self.extend(entry.transaction_info.iter().flat_map(|info| &info.outcomes));
         for node in &entry.removed_nodes {
             self.0.remove(node);
         }
@@ -157,6 +159,7 @@ pub(crate) struct AppliedState {
     pub sessions: ClientSessions,
     /// The latest reading of the retention clock that an applied entry has recorded.
     pub retention_ms: Option<u64>,
+    pub transactions: TransactionState,
 }
 
 impl AppliedState {
@@ -168,6 +171,7 @@ impl AppliedState {
         self.docs = self.docs.saturating_add_signed(entry.docs_delta.into());
         self.sessions.record_entry(entry);
         self.retention_ms = entry.retention_ms.or(self.retention_ms);
+        transactions::record_entry(&mut self.transactions, entry);
     }
 
     pub fn summary(&self) -> AppliedSummary {
@@ -178,6 +182,7 @@ impl AppliedState {
             last_term: self.last_term,
             is_partial: None,
             retention_ms: self.retention_ms,
+            transactions: Some(self.transactions.clone()).filter(|it| *it != Default::default()),
         }
     }
 }
@@ -192,6 +197,7 @@ impl From<&AppliedSummary> for AppliedState {
             sessions,
             last_term: summary.last_term,
             retention_ms: summary.retention_ms,
+            transactions: summary.transactions.clone().unwrap_or_default(),
         }
     }
 }

@@ -11,6 +11,17 @@
 
 use pawl_proto::{SeqNo, Stamp, Term, TermStart};
 
+/// How far a salvage advances every counter. The lost nodes may have seen later terms, entries and
+/// copy ids than the survivor, and clients may hold later stamps and fencing tokens. The jump makes
+/// all of those outdated, and ensures that none is issued twice.
+pub(crate) const SALVAGE_JUMP: u64 = 1 << 32;
+
+/// Whether a salvage happened between two terms of a shard. Failovers alone never advance the term
+/// anywhere near as far.
+pub(crate) fn is_salvage_between(earlier: Term, later: Term) -> bool {
+    later.0.saturating_sub(earlier.0) >= SALVAGE_JUMP / 2
+}
+
 /// Whether an entry belongs to the log: its term must be the history's term at its position.
 pub(crate) fn contains(history: &[TermStart], stamp: Stamp) -> bool {
     term_below(history, SeqNo(stamp.seq_no.0.saturating_add(1))) == Some(stamp.term)

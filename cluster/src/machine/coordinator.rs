@@ -254,8 +254,9 @@ impl Coordinator {
 
         // A full memory pool stops only a write that has not been sent, because abandoning it later
         // would leave its outcome unknown. The limit on the response size applies in either case.
-        let returns_written =
-            !open.deadline.was_sent() && !matches!(open.slot_state, SlotState::NotNeeded);
+        let has_large_outcome = !matches!(open.slot_state, SlotState::NotNeeded)
+            || open.batch.operations.first().and_then(document::as_transaction).is_some();
+        let returns_written = !open.deadline.was_sent() && has_large_outcome;
         open.batch
             .reservation
             .check_capacity(returns_written)

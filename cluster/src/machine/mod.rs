@@ -43,7 +43,7 @@
 //! | [`LeaseProposer`] | Proposes local clients' lease requests. |
 //! | [`LockListings`] | Serves listings of locks. |
 //! | [`LockDocumentPartitions`] | On the Raft leader, executes operations on lock documents. |
-//! | [`LocalShards`] | Runs this node's shard copies, as primaries or replicas. |
+//! | [`LocalShards`] | Runs this node's shard copies, as primaries or replicas. One may be the sequencer. |
 //!
 //! [`Admission`], which gets this node admitted to the cluster, acts on ticks and messages only.
 //!
@@ -480,6 +480,11 @@ impl Machine {
             Kind::LogReport(report) => self.shards.on_log_report(report),
             Kind::RowRequest(request) => self.shards.on_row_request(from, request, env)?,
             Kind::RowReply(reply) => self.shards.on_row_reply(reply, env),
+            Kind::ParticipantRequest(request) => {
+                self.shards.on_participant_request(from, *request, env)
+            }
+            Kind::ParticipantReply(reply) => self.shards.on_participant_reply(*reply, env.now),
+            Kind::DecisionQuery(query) => self.shards.on_decision_query(query),
             Kind::StatsRequest(request) => {
                 env.send(from, Kind::Stats(stats::own_stats(request, &self.shards, env)));
             }

@@ -75,7 +75,12 @@ impl Catalog {
         self.index(*self.names.get(name)?)
     }
 
-    /// Every index except the internal one, in order of name.
+    /// The internal indices that exist. Each is created when it is first needed.
+    pub fn internal_indices(&self) -> impl Iterator<Item = &Index> {
+        [IndexId::INTERNAL, IndexId::SEQUENCER].into_iter().filter_map(|id| self.index(id))
+    }
+
+    /// Every index except the internal ones, in order of name.
     pub fn indices(&self) -> impl Iterator<Item = &Index> {
         self.names.values().filter_map(|id| self.index(*id))
     }
@@ -160,13 +165,13 @@ impl Catalog {
         self.removed.contains(&node)
     }
 
-    pub(super) fn new_placement(&mut self, node: NodeId) -> Placement {
+    pub(crate) fn new_placement(&mut self, node: NodeId) -> Placement {
         self.last_copy.0 += 1;
         Placement { copy: self.last_copy, node }
     }
 
     pub(super) fn insert_index(&mut self, index: Index) {
-        if index.id != IndexId::INTERNAL {
+        if !index.id.is_internal() {
             self.names.insert(index.name.clone(), index.id);
         }
         let id = index.id;

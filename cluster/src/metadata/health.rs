@@ -94,16 +94,22 @@ impl ClusterStatus {
     /// It is red without a leader, before the cluster has formed, and during a restore. It is
     /// yellow while a member is waiting to become a voter or has a stalled disk: that member's
     /// copies may be in sync, but it could not help to commit their promotion. It is also yellow
-    /// while the internal index is not green, so that a rolling restart waits for that index.
+    /// while an internal index is not green, so that a rolling restart waits for that index. It is
+    /// red while the sequencer cannot serve, because documents may be held until it does.
     pub fn raft_color(&self) -> HealthColor {
-        let internal = self.catalog.index(IndexId::INTERNAL);
-        match self.catalog.is_formed() && !self.catalog.is_restoring && self.leader.is_some() {
+        let is_ready =
+            self.catalog.is_formed() && !self.catalog.is_restoring && self.leader.is_some();
+        let color = match is_ready {
             false => HealthColor::Red,
             true if self.pending_voters().next().is_some() => HealthColor::Yellow,
             true if !self.stalled.is_empty() => HealthColor::Yellow,
-            true => internal
-                .map_or(HealthColor::Green, |it| self.index_color(it).max(HealthColor::Yellow)),
-        }
+            true => HealthColor::Green,
+        };
+        let internal = self.catalog.internal_indices().map(|index| match index.id {
+            IndexId::SEQUENCER => self.index_color(index),
+            _ => self.index_color(index).max(HealthColor::Yellow),
+        });
+        internal.fold(color, Ord::min)
     }
 
     /// Every issue that keeps Raft or one of `indices` from being green, with the red issues first.
@@ -118,7 +124,7 @@ impl ClusterStatus {
             self.stalled.iter().copied().map(HealthIssue::DiskStalled).collect();
         yellow.extend(self.pending_voters().map(HealthIssue::NotYetVoter));
 
-        for index in indices.iter().copied().chain(self.catalog.index(IndexId::INTERNAL)) {
+        for index in indices.iter().copied().chain(self.catalog.internal_indices()) {
             let configured = self.catalog.configured_copies(index);
             let target = self.catalog.target_copies(index);
             let is_under_replicated = |shard| self.started_copies(shard) < configured;

@@ -1,16 +1,23 @@
 //! The partition that an executor works on, and the limits on what may be added to its log.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
 use pawl_proto::limit_reached::Limit;
 use pawl_proto::rejection::Reason;
-use pawl_proto::{Entry, Index, IndexId, LimitReached, Operation, RowChange, SeqNo, Stamp, Term};
+use pawl_proto::{
+    BatchId, Dump, Entry, HeldState, Index, IndexId, LimitReached, Operation, PartitionId,
+    RowChange, SeqNo, Stamp, Term, Transaction,
+};
 use pawl_script::limits::BYTES_PER_STEP;
 use pawl_search::Mapping;
 use prost::Message;
 
 use super::{LeadershipRounds, LockDocumentQuota, quota};
+use crate::document::transaction::{self, Executed, TransactionContext, Workspace};
 use crate::document::{self, ExecResult, Initiator, OperationContext, PartitionKind, ScriptInputs};
 use crate::env::{Env, MemoryAllowance};
-use crate::limits::MAX_PARTITION_BACKLOG_BYTES;
+use crate::limits::{MAX_PARTITION_BACKLOG_BYTES, MAX_TRANSACTION_ROW_BYTES};
 use crate::log::{Log, LoggedEntry, Overlay};
 use crate::metadata::Catalog;
 use crate::storage::{self, RowReader};
@@ -27,6 +34,7 @@ pub(crate) enum DiskSpace {
 /// Everything that an executor borrows from its partition for one turn.
 pub(crate) struct ExecContext<'a> {
     pub catalog: &'a Catalog,
+    pub partition: PartitionId,
     pub index: &'a Index,
     pub mapping: &'a Mapping,
     pub log: &'a mut Log,
@@ -43,7 +51,7 @@ pub(crate) struct ExecContext<'a> {
 }
 
 impl ExecContext<'_> {
-    pub(super) fn next_stamp(&self) -> Stamp {
+    pub fn next_stamp(&self) -> Stamp {
         Stamp { term: self.term, seq_no: self.log.end() }
     }
 
@@ -80,7 +88,7 @@ impl ExecContext<'_> {
     }
 
     /// Appends an entry to the log.
-    pub(super) fn append(&mut self, entry: &Entry) -> storage::Result<()> {
+    pub fn append(&mut self, entry: &Entry) -> storage::Result<()> {
         assert_eq!(entry.stamp, self.next_stamp(), "a leader's log has no gap");
         if let Some(quota) = &mut self.quota {
             quota.record(quota::growth(&entry.changes, self.log, self.rows)?);
@@ -119,8 +127,96 @@ impl ExecContext<'_> {
         *steps += (overlay.read_bytes() / BYTES_PER_STEP) as u64;
         Ok((result, overlay.observed_point()))
     }
+
+    /// Like [`Self::execute`], for a page of a backup.
+    pub(super) fn dump(
+        &self,
+        dump: &Dump,
+        last_batch: BatchId,
+        steps: &mut u64,
+    ) -> storage::Result<(ExecResult, SeqNo)> {
+        let mut overlay = Overlay::new(self.log, self.rows);
+        let page = document::read_page(dump, last_batch, &mut overlay);
+        let outcome = document::reject_if_lost(page, Into::into)?;
+        *steps += (overlay.read_bytes() / BYTES_PER_STEP) as u64;
+        Ok((ExecResult::from_outcome(outcome), overlay.observed_point()))
+    }
+
+    /// Like [`Self::execute`], for a transaction on this shard alone.
+    pub(super) fn execute_transaction(
+        &self,
+        transaction: &Transaction,
+        inputs: ScriptInputs,
+        retention_ms: u64,
+        steps: &mut u64,
+        env: &mut Env,
+    ) -> storage::Result<(ExecResult, SeqNo)> {
+        let rejected = |reason| Ok((ExecResult::from_outcome(reason), self.log.end()));
+        if let Err(reason) = transaction::validate(transaction) {
+            return rejected(reason);
+        }
+        if transaction.items.iter().any(|item| item.partition != self.partition) {
+            return rejected(Reason::Malformed("an item belongs to another shard".into()));
+        }
+
+        let rows =
+            transaction.items.iter().flat_map(|it| transaction::needed_rows(transaction, it));
+        let keys: BTreeSet<Bytes> = rows.map(|row| row.key).collect();
+        let max_bytes = MAX_TRANSACTION_ROW_BYTES as u64;
+        let (state, observed_point) =
+            self.read_held_state(keys.iter(), max_bytes, retention_ms, steps)?;
+        if state.total_bytes > max_bytes {
+            return rejected(transaction::too_large("reads"));
+        }
+
+        let mut workspaces = BTreeMap::from([(self.partition, Workspace::from(state))]);
+        let context = TransactionContext {
+            workspaces: &mut workspaces,
+            indices: &|_| Some((self.index, self.mapping)),
+            scripts: &mut env.scripts,
+            inputs,
+            steps,
+            counters: &env.counters,
+        };
+        let result = match transaction::execute(transaction, context) {
+            Executed::NeedsFields(fields) => ExecResult {
+                missing_fields: fields.into_values().flatten().collect(),
+                ..ExecResult::default()
+            },
+            Executed::Finished { outcome, .. } => {
+                let workspace = &workspaces[&self.partition];
+                ExecResult {
+                    changes: workspace.changes(),
+                    docs_delta: workspace.docs_delta,
+                    transaction_stamps: Some(workspace.next_stamp.seq_no.0 - self.log.end().0),
+                    ..ExecResult::from_outcome(outcome)
+                }
+            }
+        };
+        Ok((result, observed_point))
+    }
+
+    /// Reads the rows that transactions need. Also returns the point up to which the log must be
+    /// committed before those are final.
+    pub(super) fn read_held_state<'k>(
+        &self,
+        keys: impl Iterator<Item = &'k Bytes>,
+        max_bytes: u64,
+        retention_ms: u64,
+        steps: &mut u64,
+    ) -> storage::Result<(HeldState, SeqNo)> {
+        let mut overlay = Overlay::new(self.log, self.rows);
+        let state = HeldState {
+            first_stamp: self.next_stamp(),
+            retention_ms,
+            is_disk_full: self.disk_space() == DiskSpace::Full,
+            ..transaction::read_held_state(keys, max_bytes, &mut overlay)?
+        };
+        *steps += (overlay.read_bytes() / BYTES_PER_STEP) as u64;
+        Ok((state, overlay.observed_point()))
+    }
 }
 
-pub(super) fn limit_reached(limit: Limit, limit_bytes: usize) -> Reason {
+pub(crate) fn limit_reached(limit: Limit, limit_bytes: usize) -> Reason {
     Reason::LimitReached(LimitReached { limit: limit.into(), limit_bytes: limit_bytes as u64 })
 }

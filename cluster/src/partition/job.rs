@@ -13,7 +13,6 @@ use prost::Message;
 use crate::document::{self, ScriptInputs};
 use crate::env::Env;
 use crate::limits::MAX_BATCH_BYTES;
-use crate::storage::key;
 use crate::timing::{RESEND_INTERVAL, Ticks};
 
 /// A batch from a coordinator, and how far it has been executed.
@@ -40,6 +39,8 @@ pub(super) struct BatchJob {
     /// again. With new inputs, a script that names a field after the time would need a new field on
     /// every attempt.
     pub script_inputs: Option<ScriptInputs>,
+    /// Whether the job has waited for a hold, and so goes before the next one.
+    pub has_waited_for_hold: bool,
     /// Whether the job has waited too long for the mapping, and replies with the outcomes so far.
     ends_early: bool,
 }
@@ -47,7 +48,7 @@ pub(super) struct BatchJob {
 impl BatchJob {
     pub fn new(request: ForwardRequest) -> Self {
         Self {
-            bytes: size_of::<Self>() + size_of_val(&*request.operations) + request.encoded_len(),
+            bytes: size_of::<Self>() + request_bytes(&request),
             may_log: request.operations.iter().any(document::may_write),
             overloaded: false,
             outcomes: Vec::with_capacity(request.operations.len()),
@@ -56,6 +57,7 @@ impl BatchJob {
             observed_point: SeqNo(0),
             wrote: false,
             script_inputs: None,
+            has_waited_for_hold: false,
             ends_early: false,
             request,
         }
@@ -119,8 +121,7 @@ impl AwaitingFields {
     /// Whether `operation` must wait behind an earlier write to the same document.
     pub fn blocks(&self, operation: &Operation) -> bool {
         !self.documents.is_empty()
-            && key::is_within_limits(operation)
-            && self.documents.contains(&document_key(operation))
+            && document_keys(operation).any(|it| self.documents.contains(&it))
     }
 
     /// Parks a job whose next operation needs `fields`. If `fields` is empty, the job is only
@@ -128,7 +129,7 @@ impl AwaitingFields {
     pub fn push(&mut self, job: BatchJob, fields: Vec<InferredField>, mapping: &Mapping) {
         let needs_fields = !fields.is_empty();
         if needs_fields {
-            self.documents.insert(document_key(job.next_operation()));
+            self.documents.extend(document_keys(job.next_operation()));
 
             // Of two proposals against the same list, only one can succeed. So these fields join
             // the next proposal if they can, and otherwise wait until the job is executed again.
@@ -172,6 +173,13 @@ impl AwaitingFields {
     }
 }
 
-fn document_key(operation: &Operation) -> Bytes {
-    key::document(&operation.doc_type, &operation.id)
+fn document_keys(operation: &Operation) -> impl Iterator<Item = Bytes> + use<> {
+    document::accessed_documents(operation).into_iter().map(|(key, _)| key)
+}
+
+/// Estimates the memory that a request uses.
+pub(crate) fn request_bytes(request: &ForwardRequest) -> usize {
+    let transactions = request.operations.iter().filter_map(document::as_transaction);
+    let item_bytes: usize = transactions.map(|it| size_of_val(&*it.items)).sum();
+    size_of_val(&*request.operations) + item_bytes + request.encoded_len()
 }

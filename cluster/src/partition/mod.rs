@@ -41,6 +41,12 @@
 //! The exception is a successful write with `replication=async`, which waits only for the leader's
 //! own disk.
 //!
+//! # Transactions
+//!
+//! A transaction on a single shard is one operation, and its changes are one entry. For any other,
+//! the [sequencer](crate::sequencer) has the shard hold some documents, and jobs that need those
+//! wait. While nothing is held, that costs an operation one test for an empty map.
+//!
 //! # Where to find what
 //!
 //! | file | contents |
@@ -49,6 +55,8 @@
 //! | [`exec_context`] | The partition as the executor sees it, and the limits on its log. |
 //! | [`job`] | A batch in progress, and the jobs that wait for new fields in the mapping. |
 //! | [`pending_replies`] | The two rules above. |
+//! | [`holds`] | The documents that are held for a batch of transactions. |
+//! | [`snapshot_gate`] | How a search sees each transaction whole. |
 //! | [`rounds`] | The numbering of leadership confirmation rounds. |
 //! | [`scheduler`] | Fair sharing of a turn among partitions. |
 //! | [`visibility`] | Which writes a search must see. |
@@ -57,18 +65,24 @@
 
 mod exec_context;
 mod executor;
+mod holds;
 mod job;
 mod pending_replies;
 mod quota;
 mod retention;
 mod rounds;
 mod scheduler;
+mod snapshot_gate;
 mod sweeper;
 mod visibility;
 
-pub(crate) use exec_context::{DiskSpace, ExecContext};
+pub(crate) use exec_context::{DiskSpace, ExecContext, limit_reached};
 pub(crate) use executor::{Executor, as_context_search, build_reply, reply_retry_later};
-pub(crate) use pending_replies::PartitionProgress;
+pub(crate) use holds::participant_reply;
+pub(crate) use job::request_bytes;
+pub(crate) use pending_replies::{
+    PartitionProgress, PendingPayload, PendingReplies, PendingReply, ReleaseCondition,
+};
 pub(crate) use quota::LockDocumentQuota;
 pub(crate) use rounds::LeadershipRounds;
 pub(crate) use scheduler::{FairScheduler, TurnBudget};

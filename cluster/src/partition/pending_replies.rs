@@ -10,9 +10,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use pawl_proto::{ForwardReply, NodeId, SeqNo};
+use pawl_proto::peer_message::Kind;
+use pawl_proto::{ForwardReply, NodeId, ParticipantReply, SeqNo};
 
-use crate::env::{MemoryUsage, ShardSearch};
+use crate::env::{Env, MemoryUsage, ShardSearch};
 use crate::limits::MAX_PENDING_REPLY_BYTES;
 use crate::timing::{PENDING_REPLY_TTL, Ticks};
 
@@ -28,7 +29,7 @@ pub(crate) struct PartitionProgress {
 
 /// What must happen before a reply is sent.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum ReleaseCondition {
+pub(crate) enum ReleaseCondition {
     /// The request logged an entry, so the commit point must reach this point. That commit also
     /// confirms the term after the request arrived, so no round is needed.
     Commit(SeqNo),
@@ -41,7 +42,7 @@ pub(super) enum ReleaseCondition {
 }
 
 #[derive(Debug)]
-pub(super) struct PendingReply {
+pub(crate) struct PendingReply {
     pub payload: PendingPayload,
     /// The approximate memory that the reply uses.
     pub bytes: usize,
@@ -49,15 +50,16 @@ pub(super) struct PendingReply {
 }
 
 #[derive(Debug)]
-pub(super) enum PendingPayload {
+pub(crate) enum PendingPayload {
     Reply(NodeId, ForwardReply),
+    ToSequencer(NodeId, Box<ParticipantReply>),
     /// A search, which runs only after its release, on an index that holds only committed writes.
     Search(Box<ShardSearch>),
 }
 
 /// The replies that are not yet safe to send, by what they are waiting for.
 #[derive(Debug)]
-pub(super) struct PendingReplies {
+pub(crate) struct PendingReplies {
     usage: MemoryUsage,
     /// In order of round, each with the point that must be committed as well.
     awaiting_round: VecDeque<(u64, SeqNo, PendingReply)>,
@@ -99,11 +101,18 @@ impl PendingReplies {
         }
     }
 
-    /// Passes each reply that has become safe to `send`.
-    pub fn release(&mut self, progress: PartitionProgress, mut send: impl FnMut(PendingReply)) {
+    /// Sends the replies that have become safe, and returns the searches that may now run.
+    pub fn release(&mut self, progress: PartitionProgress, env: &mut Env) -> Vec<ShardSearch> {
+        let mut searches = Vec::new();
         let mut send = |pending: PendingReply| {
             self.usage.subtract(pending.bytes);
-            send(pending);
+            match pending.payload {
+                PendingPayload::Reply(to, reply) => env.send(to, Kind::ForwardReply(reply)),
+                PendingPayload::ToSequencer(to, reply) => {
+                    env.send(to, Kind::ParticipantReply(reply))
+                }
+                PendingPayload::Search(search) => searches.push(*search),
+            }
         };
 
         // A reply whose round is confirmed may still have to wait for a commit.
@@ -127,6 +136,7 @@ impl PendingReplies {
                 first.remove().into_iter().for_each(&mut send);
             }
         }
+        searches
     }
 
     /// Drops replies that have waited for [`PENDING_REPLY_TTL`]. By then their coordinators have

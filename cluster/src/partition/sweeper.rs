@@ -2,10 +2,12 @@
 //!
 //! Each such row is listed in a purge queue, a range of keys ordered by time. Only the partition's
 //! leader reads the [retention clock](super::retention). It logs each purge as an entry, so every
-//! copy purges the same rows at the same point in the log.
+//! copy purges the same rows at the same point in the log. A row that is
+//! [held](super::holds) for a transaction stays as it is, and is purged later.
 
 use pawl_proto::{IndexSettings, RowChange};
 
+use super::holds::Holds;
 use super::retention::RetentionClock;
 use crate::limits::MAX_PURGED_ROWS_PER_ENTRY;
 use crate::log::Overlay;
@@ -39,6 +41,7 @@ impl Sweeper {
         overlay: &mut Overlay<'_>,
         settings: &IndexSettings,
         clock: &RetentionClock,
+        holds: &Holds,
         now: Ticks,
     ) -> storage::Result<Vec<RowChange>> {
         let mut changes = Vec::new();
@@ -57,12 +60,17 @@ impl Sweeper {
 
             let has_more = rows.len() == MAX_PURGED_ROWS_PER_ENTRY;
             let mut items = rows.iter().filter_map(|(key, _)| PurgeItem::from_key(key)).peekable();
+            let mut first_held = None;
             while let Some(item) = items.next_if(|item| is_due(item.at_ms)) {
                 *oldest_ms = item.at_ms;
+                if holds.contains(&item.row) {
+                    first_held.get_or_insert(item);
+                    continue;
+                }
                 changes.extend([item.key(), item.row].map(|key| RowChange { key, value: None }));
             }
-            match items.next() {
-                Some(unexpired) => *oldest_ms = unexpired.at_ms,
+            match first_held.or(items.next()) {
+                Some(remaining) => *oldest_ms = remaining.at_ms,
                 None if has_more => {}
                 None => *oldest_ms = u64::MAX,
             }

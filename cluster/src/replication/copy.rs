@@ -22,10 +22,9 @@ use pawl_proto::{
 use rand::RngExt;
 
 use super::StoredCopy;
-use crate::consensus::is_salvage_between;
 use crate::counters::Counter;
 use crate::env::{Env, SearchEvent};
-use crate::log::{AppliedState, Log, term_history};
+use crate::log::{AppliedState, Log, is_salvage_between, term_history};
 use crate::storage::{self, JournalTicket, RowValue, Store, TableTicket, catch_damage, key};
 use crate::timing::MAX_APPLY_DELAY;
 
@@ -315,10 +314,7 @@ impl ShardCopy {
                 term_history,
                 is_primary,
             });
-            env.notify_search_service(SearchEvent::Applying {
-                partition,
-                point: self.applied_state.applied,
-            });
+            self.announce_applying(env);
         }
     }
 
@@ -348,16 +344,17 @@ impl ShardCopy {
         self.log.applied() < self.commit.min(self.durable)
     }
 
-    /// Submits the next committed, durable entries to the table, unless it is better to wait for
-    /// more.
-    pub fn apply_committed(&mut self, env: &mut Env) {
-        if self.applying.is_some() || !self.has_entries_to_apply() || !self.should_apply_now(env) {
+    /// Submits the next committed, durable entries below `limit` to the table, unless it is better
+    /// to wait for more.
+    pub fn apply_committed(&mut self, limit: Option<SeqNo>, env: &mut Env) {
+        let end = limit.into_iter().fold(self.commit.min(self.durable), Ord::min);
+        let positions = self.applied_state.applied..end;
+        if self.applying.is_some() || positions.is_empty() || !self.should_apply_now(env) {
             return;
         }
 
         // Later entries overwrite earlier ones here, so each row is written once per batch.
         let mut rows: IndexMap<&Bytes, &RowChange, RandomState> = IndexMap::default();
-        let positions = self.applied_state.applied..self.commit.min(self.durable);
         for logged in
             self.log.range_limited(positions, MAX_APPLY_BATCHES * env.sizes.apply_batch_bytes)
         {
@@ -369,11 +366,17 @@ impl ShardCopy {
         let documents = documents.map(|row| (*row).clone()).collect();
         let rows =
             rows.into_values().map(|row| (row.key.clone(), row.value.clone().into())).collect();
+        self.announce_applying(env);
+        self.applying = Some((self.write_rows(rows, env), documents));
+    }
+
+    /// Tells the search service how far the table may have got.
+    fn announce_applying(&self, env: &mut Env) {
         env.notify_search_service(SearchEvent::Applying {
             partition: self.header.partition,
             point: self.applied_state.applied,
+            transactions: self.applied_state.transactions.progress,
         });
-        self.applying = Some((self.write_rows(rows, env), documents));
     }
 
     /// Whether to apply the backlog now, rather than let it grow.

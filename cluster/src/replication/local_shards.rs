@@ -10,14 +10,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pawl_proto::forward_request::Mode;
 use pawl_proto::{
-    Ack, CopyFault, CopyId, CopyStats, ForwardRequest, LogQuery, LogReport, NodeId, PartitionId,
-    PullRows, Replicate, RowChunk, RowReply, RowRequest, SeqNo, StoreId, peer_message, record,
+    Ack, CopyFault, CopyId, CopyStats, DecisionQuery, ForwardRequest, LogQuery, LogReport, NodeId,
+    ParticipantReply, ParticipantRequest, PartitionId, PullRows, Replicate, RowChunk, RowReply,
+    RowRequest, SeqNo, StoreId, peer_message, record,
 };
 use pawl_script::limits::BYTES_PER_STEP;
 
 use super::copy::ShardCopy;
 use super::hosted_copy::{CopyRole, HostedCopy};
 use super::orphans::{self, OrphanStores};
+use super::primary::Service;
 use super::{StoredCopy, repair};
 use crate::document;
 use crate::env::{Env, SearchEvent};
@@ -27,6 +29,7 @@ use crate::limits::{
 use crate::log::Overlay;
 use crate::metadata::Catalog;
 use crate::partition::{self, FairScheduler, TurnBudget};
+use crate::sequencer::Sequencer;
 use crate::storage::{self, Store, catch_damage};
 use crate::timing::{RESEND_INTERVAL, Ticks};
 
@@ -115,11 +118,43 @@ impl LocalShards {
             Some(HostedCopy { copy, role: CopyRole::Primary(primary), .. })
                 if request.term == copy.header.term =>
             {
-                primary.submit(request, env);
+                primary.service.submit(request, env);
             }
             _ => partition::reply_retry_later(&request, env),
         }
         Ok(())
+    }
+
+    /// Handles a request from the sequencer, which needs the primary of the term that it names.
+    pub fn on_participant_request(
+        &mut self,
+        from: NodeId,
+        request: ParticipantRequest,
+        env: &mut Env,
+    ) {
+        if let Some(HostedCopy { copy, role: CopyRole::Primary(primary), .. }) =
+            self.wake(request.partition)
+            && request.term == copy.header.term
+            && let Service::Documents(executor) = &mut primary.service
+        {
+            executor.submit_participant_request(from, request);
+        } else {
+            let reply =
+                ParticipantReply { is_misrouted: true, ..partition::participant_reply(&request) };
+            env.send(from, peer_message::Kind::ParticipantReply(reply.into()));
+        }
+    }
+
+    pub fn on_participant_reply(&mut self, reply: ParticipantReply, now: Ticks) {
+        if let Some(sequencer) = self.wake_sequencer(reply.sequencer) {
+            sequencer.on_participant_reply(reply, now);
+        }
+    }
+
+    pub fn on_decision_query(&mut self, query: DecisionQuery) {
+        if let Some(sequencer) = self.wake_sequencer(query.sequencer) {
+            sequencer.on_decision_query(query.partition);
+        }
     }
 
     pub fn on_replicate(&mut self, from: NodeId, message: Replicate, env: &mut Env) {
@@ -297,6 +332,16 @@ impl LocalShards {
         let hosted = self.hosted.get_mut(&partition)?;
         self.active.insert(partition);
         Some(hosted)
+    }
+
+    /// Returns the sequencer, if this node is its primary.
+    fn wake_sequencer(&mut self, partition: PartitionId) -> Option<&mut Sequencer> {
+        let CopyRole::Primary(primary) = &mut self.wake(partition)?.role else { return None };
+        if let Service::Sequencer(sequencer) = &mut primary.service {
+            Some(sequencer)
+        } else {
+            None
+        }
     }
 
     /// Like [`Self::wake`], but returns `None` if the message was meant for a different copy of the

@@ -75,7 +75,7 @@ impl Rebuild {
     pub fn advance(mut self, copy: &mut ShardCopy, primary: NodeId, env: &mut Env) -> Option<Self> {
         // The requested chunk is only guaranteed to be as new as the applied point in the request.
         if !matches!(self.stage, Stage::Pulling { .. }) {
-            copy.apply_committed(env);
+            copy.apply_committed(None, env);
         }
 
         match &mut self.stage {

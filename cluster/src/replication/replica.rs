@@ -183,7 +183,7 @@ impl Replica {
             (rebuild, _) => {
                 self.rebuild = rebuild;
                 if copy.is_complete() {
-                    copy.apply_committed(env);
+                    copy.apply_committed(None, env);
                 }
             }
         }

@@ -2,6 +2,7 @@
 //!
 //! | key                         | value                                                      |
 //! | --------------------------- | ---------------------------------------------------------- |
+//! | `b` index shard             | `Decision`: only in the sequencer, and its only rows       |
 //! | `d` id type                 | `Document`                                                 |
 //! | `f` id type                 | `Fence`: the document's highest fencing token              |
 //! | `r` id type idempotency-key | `IdempotencyRecord`                                        |
@@ -15,10 +16,11 @@ use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
 use pawl_proto::row::Kind;
-use pawl_proto::{Idempotency, Operation, Row};
+use pawl_proto::{Idempotency, IndexId, Operation, PartitionId, Row};
 
 use crate::limits::MAX_ID_BYTES;
 
+const DECISION: u8 = b'b';
 const DOCUMENT: u8 = b'd';
 const FENCE: u8 = b'f';
 const IDEMPOTENCY_RECORD: u8 = b'r';
@@ -149,11 +151,31 @@ pub(crate) fn idempotency_record(doc_type: &str, id: &str, idempotency_key: &str
     encode_key(IDEMPOTENCY_RECORD, &[id, doc_type], idempotency_key.as_bytes())
 }
 
+/// The key of the sequencer's latest decision for a shard.
+pub(crate) fn decision(partition: PartitionId) -> Bytes {
+    let index = partition.index.0.to_be_bytes();
+    [&[DECISION][..], &index, &partition.shard().to_be_bytes()].concat().into()
+}
+
+/// The keys of all decisions.
+pub(crate) fn decisions() -> Range<Bytes> {
+    Bytes::from_static(&[DECISION])..Bytes::from_static(&[DECISION + 1])
+}
+
+/// Returns the shard that the key of a decision names.
+pub(crate) fn decided_shard(key: &[u8]) -> Option<PartitionId> {
+    let (index, shard) = key.strip_prefix(&[DECISION])?.split_first_chunk()?;
+    let shard = Some(u32::from_be_bytes(shard.try_into().ok()?));
+    Some(PartitionId { index: IndexId(u64::from_be_bytes(*index)), shard })
+}
+
+/// The key above all those that a backup covers.
+pub(crate) const BACKUP_END: Bytes = Bytes::from_static(&[PURGE]);
+
 /// The keys that a backup covers from `start` on, or `None` if `start` cannot be such a key. The
 /// purge queues are omitted, because they can be derived from the other rows.
 pub(crate) fn backup_range(start: Bytes) -> Option<Range<Bytes>> {
-    let keys = start..Bytes::from_static(&[PURGE]);
-    (keys.start.len() <= 4 * MAX_ID_BYTES && !keys.is_empty()).then_some(keys)
+    (start.len() <= 4 * MAX_ID_BYTES && start <= BACKUP_END).then_some(start..BACKUP_END)
 }
 
 /// Converts a row to the backup format, which is independent of this layout.
@@ -248,6 +270,9 @@ mod tests {
     fn the_layout_is_fixed() {
         assert_eq!(document("_doc", "7"), b"d\0\x017_doc"[..]);
         assert_eq!(idempotency_record("t", "7", "k"), b"r\0\x017\0\x01tk"[..]);
+        let shard = PartitionId { index: IndexId(258), shard: Some(3) };
+        assert_eq!(decision(shard), b"b\0\0\0\0\0\0\x01\x02\0\0\0\x03"[..]);
+        assert_eq!(decided_shard(&decision(shard)), Some(shard));
         assert_eq!(fence("t", "7"), b"f\0\x017t"[..]);
         assert_eq!(expiry("lock", "7"), b"t\0\x017lock"[..]);
         let item =

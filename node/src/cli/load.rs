@@ -24,6 +24,8 @@ pub enum Load {
     BulkStored,
     /// Overwrite existing documents, from 63 connections
     Overwrite,
+    /// Move an amount between two existing documents in a transaction, from 63 connections
+    Transfer,
 }
 
 impl Load {
@@ -36,7 +38,7 @@ impl Load {
             Self::IndexAlone => 1,
             Self::Bulk | Self::BulkStored => 6,
             Self::LockCycle => 30,
-            Self::Index | Self::Get | Self::HotCounter | Self::Overwrite => 63,
+            Self::Index | Self::Get | Self::HotCounter | Self::Overwrite | Self::Transfer => 63,
         }
     }
 
@@ -45,6 +47,7 @@ impl Load {
         match self {
             Self::BulkStored => "pawl-bench-stored",
             Self::LockCycle => "pawl-bench-locks",
+            Self::Transfer => "pawl-bench-accounts",
             _ => "pawl-bench",
         }
     }
@@ -54,6 +57,7 @@ impl Load {
         match self {
             Self::LockCycle => 0,
             Self::Get | Self::HotCounter | Self::Overwrite => requested.unwrap_or(10_000),
+            Self::Transfer => requested.unwrap_or(10_000).max(2),
             _ => requested.unwrap_or(0),
         }
     }

@@ -41,6 +41,7 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
         stale,
         lost,
         incomplete,
+        has_lost_decisions,
         is_journal_truncated,
         ..
     } = report;
@@ -72,6 +73,16 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
     }
     if !lost.is_empty() {
         println!("These shards have no usable copy, and stay red: {}.", lost.join(", "));
+    }
+
+    if has_lost_decisions {
+        println!(
+            "The sequencer has lost its latest decisions. The documents that are held for \
+             transactions will be released, and each node will log their names. A transaction that \
+             was in progress may be applied on only some of its shards."
+        );
+    } else if !stale.is_empty() || !lost.is_empty() {
+        println!("Those shards may lack their part of a transaction that other shards have.");
     }
 
     match saved_copy {

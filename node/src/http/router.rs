@@ -43,6 +43,7 @@ pub(super) async fn dispatch(
             Box::pin(locks::renew(api, request, name.as_deref())).await
         }
         (Bulk(url), "PUT" | "POST") => Box::pin(document::bulk(api, request, url)).await,
+        (Transaction(url), "POST") => Box::pin(document::transaction(api, request, url)).await,
         (MultiGet(url), "GET" | "POST") => Box::pin(document::multi_get(api, request, url)).await,
         (Search(url), "GET" | "POST") => Box::pin(search::search(api, request, url)).await,
         (resource, method) => Box::pin(dispatch_uncommon(api, request, resource, method)).await,

@@ -140,7 +140,8 @@ async fn an_interrupted_restore_exposes_nothing_and_can_be_run_again() {
     ];
     for value in rows {
         let rows = vec![pawl_proto::Row { value: Some(value.into()), ..Default::default() }];
-        let page = prost::Message::encode_to_vec(&pawl_proto::DumpPage { rows, next: None });
+        let page =
+            prost::Message::encode_to_vec(&pawl_proto::DumpPage { rows, ..Default::default() });
         let path = format!(
             "/_restore/{}/0?format=1",
             begin_response.json["ids"]["kept"].as_str().unwrap()

@@ -30,11 +30,10 @@ use std::rc::Rc;
 pub use function::Function;
 pub use operator::{add, arithmetic, equal, subtract};
 
-use crate::ScriptInput;
-use crate::context::UpdateContext;
+use self::statement::Flow;
 use crate::data::{Heap, MapId, Value};
 use crate::error::InterpResult;
-use crate::syntax::ast::{Local, Program};
+use crate::syntax::ast::{Expr, ExprKind, Local, Program, Stmt, StmtKind};
 
 /// The context that is passed down to every call in a run.
 #[derive(Clone, Copy)]
@@ -88,16 +87,35 @@ impl<'h, 'a> Evaluator<'h, 'a> {
     }
 }
 
-/// Runs `program` for its effect on `ctx`.
+/// Runs `program`, and returns its result: the value of a `return`, or else that of a final
+/// expression that is not an assignment or a call. Any other script returns null.
 pub fn run<'a>(
     program: &'a Program,
     heap: &mut Heap<'a>,
-    context: &UpdateContext<'a>,
-    input: &ScriptInput<'a>,
-) -> InterpResult<()> {
-    let ctx = context.ctx;
-    let params = context.params;
-    let now_ms = input.now_ms.cast_signed();
-    let run = RunContext { program, ctx, params, now_ms, call_depth: 0 };
-    Evaluator::new(heap, run, program.slots, None)?.block(&program.body).map(drop)
+    ctx: MapId,
+    params: MapId,
+    now_ms: u64,
+) -> InterpResult<Value<'a>> {
+    let run = RunContext { program, ctx, params, now_ms: now_ms.cast_signed(), call_depth: 0 };
+    let mut evaluator = Evaluator::new(heap, run, program.slots, None)?;
+    let (body, last) = match &program.body[..] {
+        [body @ .., Stmt { kind: StmtKind::Expr(last), offset }] if is_value(last) => {
+            (body, Some((last, *offset)))
+        }
+        body => (body, None),
+    };
+    match (evaluator.block(body)?, last) {
+        (Flow::Next, Some((last, offset))) => evaluator.eval(last).map_err(|it| it.at(offset)),
+        (Flow::Return, _) => Ok(evaluator.result.unwrap_or_default()),
+        _ => Ok(Value::Null),
+    }
+}
+
+/// Whether an expression is only of use for its value, as opposed to a side effect.
+fn is_value(expr: &Expr) -> bool {
+    use ExprKind::*;
+    !matches!(
+        *expr.kind,
+        Assign { .. } | Increment { .. } | MethodCall { .. } | FunctionCall(..) | ClosureCall(..)
+    )
 }

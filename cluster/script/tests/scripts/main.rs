@@ -12,6 +12,7 @@ mod keys;
 mod methods;
 mod numbers;
 mod statements;
+mod transactions;
 
 use pawl_script::{Phase, Script, ScriptError, ScriptInput, UpdateAction};
 

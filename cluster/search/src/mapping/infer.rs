@@ -154,7 +154,7 @@ pub(super) fn declaration(field: &InferredField) -> (&'static str, Option<&str>)
 impl Mapping {
     /// Adds or widens an inferred field. It has no effect on a path that conflicts with the
     /// mapping.
-    pub(super) fn add_inferred(&mut self, inferred: &InferredField) {
+    pub fn add_inferred(&mut self, inferred: &InferredField) {
         self.inferred.push(inferred.clone());
         let path = inferred.path.as_str();
         let kind = inferred.r#type();

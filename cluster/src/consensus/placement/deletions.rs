@@ -4,8 +4,11 @@
 //! could continue to serve it. So the deletion stays *pending* until that is impossible. Meanwhile
 //! the delete is not acknowledged, no client is told that the index is missing, and its name cannot
 //! be reused.
+//!
+//! The deletion also waits for the sequencer to learn of it. Otherwise a transaction could combine
+//! what it had read from the index with writes that clients made after the deletion.
 
-use pawl_proto::PendingDeletion;
+use pawl_proto::{PartitionId, PendingDeletion};
 
 use crate::env::Peers;
 use crate::metadata::Catalog;
@@ -17,6 +20,7 @@ pub(super) fn finishable_deletions(catalog: &Catalog, peers: &Peers) -> Vec<u64>
         catalog.pending_deletions.chunk_by(|one, other| one.raft_index == other.raft_index);
     let finishable = entries.filter(|deletions| {
         deletions.iter().all(|deletion| can_finish_deletion(deletion, catalog, peers))
+            && has_reached_sequencer(deletions[0].raft_index, catalog, peers)
     });
     finishable.map(|deletions| deletions[0].raft_index).collect()
 }
@@ -29,6 +33,15 @@ fn can_finish_deletion(deletion: &PendingDeletion, catalog: &Catalog, peers: &Pe
         holders.nodes.iter().any(|node| peers.durable_applied_index(*node) >= deletion.raft_index)
             || holders.nodes.iter().all(|node| !catalog.members.contains_key(node))
     })
+}
+
+/// Whether no sequencer that can still commit or confirm a round lacks the metadata at
+/// `raft_index`. Any such primary is in the in-sync set, since only a successor can remove it.
+fn has_reached_sequencer(raft_index: u64, catalog: &Catalog, peers: &Peers) -> bool {
+    let Some(sequencer) = catalog.shard(PartitionId::SEQUENCER) else { return true };
+    let nodes = || sequencer.in_sync.iter().map(|copy| copy.node);
+    nodes().all(|node| peers.durable_applied_index(node) >= raft_index)
+        || nodes().all(|node| !catalog.members.contains_key(&node))
 }
 
 #[cfg(test)]

@@ -60,7 +60,7 @@ impl Primary {
         // Retain applied entries for the slowest replica, even one that is out of sync, so that it
         // can catch up without a rebuild. A backup in progress needs them too.
         let existing = self.replicas.iter().filter(|replica| replica.exists);
-        let needed_from = self.executor.backup_retain_point(env.now).unwrap_or(copy.commit);
+        let needed_from = self.service.backup_retain_point(env.now).unwrap_or(copy.commit);
         copy.retain_from = existing.map(|replica| replica.durable).fold(needed_from, Ord::min);
 
         // Release the replies that waited for this commit point or round. A released search still
@@ -68,7 +68,7 @@ impl Primary {
         let confirmed_round = self.rounds.confirmed();
         let progress =
             PartitionProgress { commit: copy.commit, durable: copy.durable, confirmed_round };
-        for search in self.executor.release_replies(progress, env) {
+        for search in self.service.release_replies(progress, env) {
             copy.apply_target = copy.apply_target.max(search.point);
             env.notify_search_service(SearchEvent::Search(search.into()));
         }

@@ -27,13 +27,14 @@
 //! its successor, which now rejects the old term.
 
 mod commit;
+mod service;
 
 use pawl_proto::reconfigure::Change;
 use pawl_proto::{
-    Ack, CopyId, ForwardRequest, NodeId, PullRows, Reconfigure, ReplicaLag, ShardConfig, Term,
-    command,
+    Ack, CopyId, NodeId, PullRows, Reconfigure, ReplicaLag, SeqNo, ShardConfig, Term, command,
 };
 
+pub(super) use self::service::Service;
 use super::copy::ShardCopy;
 use super::in_sync::InSyncTracker;
 use super::progress::{CurrentRound, ReplicaProgress};
@@ -42,7 +43,7 @@ use crate::document::PartitionKind;
 use crate::env::{Env, MemoryAllowance};
 use crate::log::term_history;
 use crate::metadata::Catalog;
-use crate::partition::{DiskSpace, ExecContext, Executor, LeadershipRounds, TurnBudget};
+use crate::partition::{DiskSpace, ExecContext, LeadershipRounds, TurnBudget};
 use crate::storage::{self, Store};
 use crate::timing::Ticks;
 
@@ -53,7 +54,7 @@ use crate::timing::Ticks;
 /// like any other copy.
 #[derive(Debug)]
 pub(super) struct Primary {
-    executor: Executor,
+    pub service: Service,
     /// The rounds in which the replicas confirm that this term is still current.
     rounds: LeadershipRounds,
     /// Every other copy of the shard, whether in sync or not.
@@ -88,10 +89,8 @@ impl Primary {
         copy.enter_term(term, term_history::with_new_term(&copy.header.history, term, gap), env);
         env.counters.increment(Counter::Promotions);
 
-        // The executor recovers the outcomes of earlier requests from the table's summary and the
-        // log. A retry of a write that survived gets its original outcome, and does not run twice.
         Self {
-            executor: Executor::new(&copy.applied_state, &copy.log, &env.budgets),
+            service: Service::new(copy, env),
             rounds: LeadershipRounds::default(),
             replicas: Vec::new(),
             in_sync_tracker: InSyncTracker::new(gap),
@@ -101,11 +100,6 @@ impl Primary {
     /// Adopts a configuration of the shard that Raft has committed.
     pub fn apply_config(&mut self, shard: &ShardConfig, min_in_sync: usize, env: &Env) {
         self.in_sync_tracker.apply_config(shard, min_in_sync, &mut self.replicas, env);
-    }
-
-    /// Queues a batch of operations, which must be addressed to this primary's term.
-    pub fn submit(&mut self, request: ForwardRequest, env: &mut Env) {
-        self.executor.submit(request, env);
     }
 
     pub fn on_ack(&mut self, copy: &ShardCopy, ack: &Ack, env: &Env) {
@@ -124,6 +118,9 @@ impl Primary {
     pub fn on_reconnect(&mut self, node: NodeId, now: Ticks) {
         let on_node = self.replicas.iter_mut().filter(|replica| replica.placement.node == node);
         on_node.for_each(|replica| replica.rewind(now));
+        if let Service::Sequencer(sequencer) = &mut self.service {
+            sequencer.on_reconnect(node);
+        }
     }
 
     /// Returns the number of entries that each replica has yet to acknowledge.
@@ -150,7 +147,11 @@ impl Primary {
         assert_eq!(copy.log.entries_from(copy.log.end()).count(), 0, "a primary's log has no gap");
 
         copy.poll_disk(env);
-        self.execute_queued(copy, catalog, backlog, turn_budget, env)?;
+        // The sequencer's next step waits for a commit, so it must learn of that first.
+        if matches!(self.service, Service::Sequencer(_)) {
+            self.advance_commit_point(copy, env);
+        }
+        let apply_limit = self.execute_queued(copy, catalog, backlog, turn_budget, env)?;
         self.advance_commit_point(copy, env);
 
         // Only one round is in flight at a time. All reads that arrive meanwhile share the next.
@@ -182,11 +183,12 @@ impl Primary {
             }));
         }
 
-        copy.apply_committed(env);
-        Ok(copy.awaits_disk(env) || env.wants_another_turn)
+        copy.apply_committed(apply_limit, env);
+        Ok(copy.awaits_disk(env) || env.wants_another_turn || apply_limit.is_some())
     }
 
-    /// Executes queued operations, and journals the entries that they produce.
+    /// Executes queued operations, and journals the entries that they produce. Returns the first
+    /// entry that must stay out of the table while searches take their snapshots, if any.
     fn execute_queued(
         &mut self,
         copy: &mut ShardCopy,
@@ -194,7 +196,7 @@ impl Primary {
         backlog: MemoryAllowance,
         turn_budget: &mut TurnBudget,
         env: &mut Env,
-    ) -> storage::Result<()> {
+    ) -> storage::Result<Option<SeqNo>> {
         // A write must reach every awaited copy, so one full disk among them blocks it.
         let is_full = env.peers.is_disk_full(env.me)
             || self
@@ -208,6 +210,7 @@ impl Primary {
             .expect("a copy is dropped when its index is deleted");
         let mut context = ExecContext {
             catalog,
+            partition: copy.header.partition,
             index,
             mapping,
             log: &mut copy.log,
@@ -220,15 +223,18 @@ impl Primary {
             quota: None,
         };
 
-        self.executor.run_queued(&mut context, turn_budget, env)?;
-        if env.is_tick {
-            self.executor.tick(&mut context, env)?;
-        }
+        self.service.run(&mut context, turn_budget, env)?;
+        let apply_limit = match &mut self.service {
+            Service::Documents(executor) => {
+                executor.apply_limit(copy.applied_state.applied, !context.has_room(), env.now)
+            }
+            Service::Sequencer(_) => None,
+        };
 
         let entries =
             copy.log.entries_from(first_new).map(|logged| logged.encoded.clone()).collect();
         copy.journal_entries(entries, env);
-        Ok(())
+        Ok(apply_limit)
     }
 
     fn replica_mut(&mut self, copy: CopyId) -> Option<&mut ReplicaProgress> {

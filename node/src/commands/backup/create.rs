@@ -1,24 +1,26 @@
 //! `pawl backup`: writes a running cluster's partitions and metadata to a directory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use indicatif::ProgressBar;
 use pawl_cluster::limits::MAX_BODY_BYTES;
-use pawl_proto::{BackupMetadata, Index, IndexId, PartitionId, row};
+use pawl_proto::{BackupMetadata, Index, IndexId};
 use prost::Message;
 
+use super::copies::PartitionCopies;
 use super::directory::{self, BackupFileWriter, METADATA, Manifest};
-use super::{in_parallel, pages, partition_name, partitions, versioned_path};
+use super::{partitions, read_metadata};
 use crate::cli::BackupArgs;
 use crate::progress::progress_bar;
-use crate::remote::{RemoteCluster, is_transient_failure, printable};
+use crate::remote::RemoteCluster;
 
-/// The maximum number of passes over the indices. Each later pass copies the indices that were
-/// created during the previous one, such as the new target of an alias. Indices that are created
-/// during the last pass are omitted.
-const MAX_PASSES: usize = 3;
+/// The number of passes over the indices. Each later pass copies the indices that were created
+/// during the previous one, such as the new target of an alias. Indices that are created during
+/// the last pass are omitted, unless they have the rest of a transaction that the backup includes.
+const PASSES: usize = 3;
+/// The limit on the passes, including those that such indices need.
+const MAX_PASSES: usize = 10;
 
 pub fn create(BackupArgs { directory, cluster }: &BackupArgs) -> Result<()> {
     let cluster = RemoteCluster::new(cluster.endpoints()?)?;
@@ -48,22 +50,27 @@ fn write_backup(
         .filter_map(|it| it["documents"].as_u64());
     let bar = progress_bar("backup", counts.sum(), "{human_pos} of about {human_len} documents");
 
-    let mut files = BTreeMap::new();
+    let copies = PartitionCopies::new(directory, cluster, &bar);
     let mut seen = BTreeSet::<IndexId>::new();
-    for _ in 0..MAX_PASSES {
-        let new: Vec<_> =
-            metadata.indices.iter().filter(|it| seen.insert(it.id)).flat_map(partitions).collect();
+    for pass in 0.. {
+        let mut new = Vec::new();
+        for index in metadata.indices.iter().filter(|it| !seen.contains(&it.id)) {
+            if pass < PASSES || shares_transaction(index, &copies)? {
+                new.extend(partitions(index).map(|(_, it)| (it, index.name.clone())));
+            }
+        }
         if new.is_empty() {
             break;
         }
-        let copy = |&(index, partition): &(&Index, PartitionId)| {
-            copy_partition(directory, cluster, partition, &bar).with_context(|| {
-                printable(&format!("[{}][{}]", index.name, partition_name(partition)))
-            })
-        };
-        files.extend(in_parallel(&new, copy)?);
+        ensure!(
+            pass < MAX_PASSES,
+            "transactions write to new indices faster than they can be read"
+        );
+        seen.extend(new.iter().map(|(partition, _)| partition.index));
+        copies.add(new)?;
         metadata = read_metadata(cluster)?;
     }
+    let mut files = copies.finish()?;
     bar.finish_and_clear();
 
     // Make the metadata and the files agree: omit the indices that were created too late to be
@@ -90,38 +97,11 @@ fn write_backup(
     Ok(metadata.indices.len())
 }
 
-fn read_metadata(cluster: &RemoteCluster) -> Result<BackupMetadata> {
-    let response = cluster.request_bytes(
-        "GET",
-        &versioned_path("/_backup"),
-        Default::default(),
-        is_transient_failure,
-    )?;
-    Ok(BackupMetadata::decode(response.success_body()?)?)
-}
-
-/// Copies a partition to its file, and returns the file's name and checksum. The file is incomplete
-/// only if the index has been deleted, in which case the caller removes it.
-fn copy_partition(
-    directory: &Path,
-    cluster: &RemoteCluster,
-    partition: PartitionId,
-    bar: &ProgressBar,
-) -> Result<(String, String)> {
-    let new_writer = || BackupFileWriter::create(directory, &directory::file_name(partition));
-    let (file, error) =
-        pages::read_partition(cluster, partition, new_writer, |file, encoded, rows| {
-            bar.inc(rows.iter().filter(|it| it.kind() == row::Kind::Document).count() as u64);
-            file.push(encoded)
-        })?;
-    if let Some(error) = error
-        && !(error.status == 404 && is_deleted(cluster, partition.index)?)
-    {
-        error.success_body()?;
+fn shares_transaction(index: &Index, copies: &PartitionCopies<'_>) -> Result<bool> {
+    for (_, partition) in partitions(index) {
+        if copies.may_share_transaction(partition)? {
+            return Ok(true);
+        }
     }
-    file.finish()
-}
-
-fn is_deleted(cluster: &RemoteCluster, index: IndexId) -> Result<bool> {
-    Ok(read_metadata(cluster)?.indices.iter().all(|it| it.id != index))
+    Ok(false)
 }

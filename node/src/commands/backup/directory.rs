@@ -12,7 +12,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -42,33 +42,34 @@ pub(crate) fn create(directory: &Path) -> Result<()> {
 
 pub(super) struct BackupFileWriter {
     name: String,
-    file: File,
+    /// The file is opened for each write, because a backup may have thousands in progress.
+    path: PathBuf,
     hasher: Sha256,
 }
 
 impl BackupFileWriter {
     /// Creates the file, replacing any existing file of that name.
     pub fn create(directory: &Path, name: &str) -> Result<Self> {
-        let file = private::create_file(&directory.join(name));
-        Ok(Self {
-            name: name.into(),
-            file: file.with_context(|| format!("cannot write {name}"))?,
-            hasher: Sha256::new(),
-        })
+        let path = directory.join(name);
+        private::create_file(&path).with_context(|| format!("cannot write {name}"))?;
+        Ok(Self { name: name.into(), path, hasher: Sha256::new() })
     }
 
     pub fn push(&mut self, message: &[u8]) -> Result<()> {
-        for bytes in [&u32::try_from(message.len())?.to_be_bytes(), message] {
-            self.hasher.update(bytes);
-            self.file.write_all(bytes).with_context(|| format!("cannot write {}", self.name))?;
-        }
-        Ok(())
+        let parts = [&u32::try_from(message.len())?.to_be_bytes(), message];
+        parts.iter().for_each(|bytes| self.hasher.update(bytes));
+        self.with_file(|mut file| parts.iter().try_for_each(|bytes| file.write_all(bytes)))
     }
 
     /// Syncs the file, and returns its name and checksum.
     pub fn finish(self) -> Result<(String, String)> {
-        self.file.sync_all().with_context(|| format!("cannot write {}", self.name))?;
+        self.with_file(|file| file.sync_all())?;
         Ok((self.name, hex(self.hasher)))
+    }
+
+    fn with_file(&self, action: impl FnOnce(File) -> std::io::Result<()>) -> Result<()> {
+        let file = File::options().append(true).open(&self.path);
+        file.and_then(action).with_context(|| format!("cannot write {}", self.name))
     }
 }
 

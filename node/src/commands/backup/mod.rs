@@ -8,7 +8,8 @@
 //! A backup is a [`directory`] with the cluster's metadata and one file for each partition: each
 //! shard, and each index's lock documents. The file is a sequence of [`pages`] which, applied in
 //! order, give the partition's rows at one committed point. Different partitions are captured at
-//! different points, all after the start of the backup.
+//! different points, all after the start of the backup, but no transaction lies partly before and
+//! partly after those points ([`copies`]).
 //!
 //! # Restore
 //!
@@ -29,6 +30,7 @@
 //!
 //! `create.rs` and `restore.rs` hold the two commands. The server's side is in `http/api/backup`.
 
+mod copies;
 mod create;
 mod directory;
 pub(crate) mod pages;
@@ -38,7 +40,10 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use pawl_proto::{BACKUP_FORMAT, Index, PartitionId};
+use pawl_proto::{BACKUP_FORMAT, BackupMetadata, Index, PartitionId};
+use prost::Message;
+
+use crate::remote::{RemoteCluster, is_transient_failure};
 
 pub use create::create;
 pub use restore::restore;
@@ -60,6 +65,12 @@ fn partition_name(partition: PartitionId) -> String {
 /// request.
 pub(crate) fn versioned_path(path: &str) -> String {
     format!("{path}?format={BACKUP_FORMAT}")
+}
+
+fn read_metadata(cluster: &RemoteCluster) -> Result<BackupMetadata> {
+    let path = versioned_path("/_backup");
+    let response = cluster.request_bytes("GET", &path, Default::default(), is_transient_failure)?;
+    Ok(BackupMetadata::decode(response.success_body()?)?)
 }
 
 /// Runs `work` on several items at a time, and returns the results in no particular order. After a

@@ -10,7 +10,7 @@
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use pawl_cluster::limits::APPLY_BATCH_BYTES;
-use pawl_proto::{Dump, DumpPage, PartitionId, Row};
+use pawl_proto::{Dump, DumpPage, PartitionId};
 use prost::Message;
 
 use super::{partition_name, versioned_path};
@@ -28,22 +28,25 @@ pub(crate) fn read_partition<S>(
     cluster: &RemoteCluster,
     partition: PartitionId,
     mut new_sink: impl FnMut() -> Result<S>,
-    mut on_page: impl FnMut(&mut S, &Bytes, Vec<Row>) -> Result<()>,
+    mut on_page: impl FnMut(&mut S, &Bytes, DumpPage) -> Result<()>,
 ) -> Result<(S, Option<BinaryResponse>)> {
     for _ in 0..MAX_ATTEMPTS {
         let mut sink = new_sink()?;
         let mut after = None;
         loop {
-            let response =
-                request_page(cluster, partition, Dump { after, bytes: APPLY_BATCH_BYTES as u64 })?;
+            let response = request_page(
+                cluster,
+                partition,
+                Dump { after, bytes: APPLY_BATCH_BYTES as u64, cut: None },
+            )?;
             match response.status {
                 200 => {}
                 410 => break,
                 _ => return Ok((sink, Some(response))),
             }
-            let DumpPage { rows, next } = DumpPage::decode(response.bytes.clone())?;
-            on_page(&mut sink, &response.bytes, rows)?;
-            after = next;
+            let page = DumpPage::decode(response.bytes.clone())?;
+            after = page.next.clone();
+            on_page(&mut sink, &response.bytes, page)?;
             if after.is_none() {
                 return Ok((sink, None));
             }

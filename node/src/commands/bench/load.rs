@@ -11,6 +11,11 @@ use crate::cli::{BULK_DOCUMENTS, Load};
 /// A query that matches every generated [`document`].
 pub(super) const QUERY: &str = r#"{"query":{"match":{"note":"depot"}}}"#;
 
+/// The initial balance of an account. Random transfers never exhaust it.
+pub(super) const BALANCE: u64 = 1_000_000_000;
+const TRANSFER: &str = "assert ctx.from._source.balance >= params.amount; \
+    ctx.from._source.balance -= params.amount; ctx.to._source.balance += params.amount";
+
 pub(super) struct BenchRequest {
     pub method: &'static str,
     pub path: String,
@@ -61,28 +66,42 @@ impl RequestGenerator {
                 ),
             },
             Load::Bulk | Load::BulkStored => {
-                ("POST", "_bulk".into(), bulk(1..=BULK_DOCUMENTS, |_, rng| new_id(rng), rng))
+                ("POST", "_bulk".into(), bulk(1..=BULK_DOCUMENTS, |_| (new_id(rng), document(rng))))
             }
+            Load::Transfer => ("POST", "_transaction".into(), transfer(self.preloaded, rng)),
         };
         BenchRequest { method, path: format!("/{index}/{path}"), body }
     }
 }
 
 /// Returns a bulk body that preloads one document for each number, with the number as its id.
-pub(super) fn preload_bulk(numbers: RangeInclusive<u64>) -> String {
-    bulk(numbers, |number, _| number.to_string(), &mut rand::make_rng())
+pub(super) fn preload_bulk(load: Load, numbers: RangeInclusive<u64>) -> String {
+    let mut rng = rand::make_rng();
+    bulk(numbers, |number| match load {
+        Load::Transfer => (number.to_string(), format!("{{\"balance\":{BALANCE}}}")),
+        _ => (number.to_string(), document(&mut rng)),
+    })
 }
 
-fn bulk(
-    numbers: RangeInclusive<u64>,
-    id: impl Fn(u64, &mut Xoshiro256PlusPlus) -> String,
-    rng: &mut Xoshiro256PlusPlus,
-) -> String {
+/// Returns a bulk body. `item` returns the id and the source for each number.
+fn bulk(numbers: RangeInclusive<u64>, mut item: impl FnMut(u64) -> (String, String)) -> String {
     numbers.fold(String::new(), |mut body, number| {
-        writeln!(body, "{{\"index\":{{\"_id\":\"{}\"}}}}\n{}", id(number, rng), document(rng))
+        let (id, source) = item(number);
+        writeln!(body, "{{\"index\":{{\"_id\":\"{id}\"}}}}\n{source}")
             .expect("writing to a String cannot fail");
         body
     })
+}
+
+/// Returns a transaction that moves a random amount between two different accounts.
+fn transfer(accounts: u64, rng: &mut Xoshiro256PlusPlus) -> String {
+    let from = rng.random_range(1..=accounts);
+    let to = (from + rng.random_range(0..accounts - 1)) % accounts + 1;
+    let amount = rng.random_range(1..=100);
+    format!(
+        "{{\"documents\":{{\"from\":{{\"_id\":\"{from}\"}},\"to\":{{\"_id\":\"{to}\"}}}},\
+         \"script\":{{\"source\":\"{TRANSFER}\",\"params\":{{\"amount\":{amount}}}}}}}"
+    )
 }
 
 /// Returns a random id. Random keys are the hardest case for a storage engine.

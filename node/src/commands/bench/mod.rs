@@ -89,7 +89,7 @@ async fn measure(target: &TargetCluster, load: Load, args: &BenchArgs) -> Result
     let connections = args.connections.unwrap_or(load.connections());
     let config = RoundConfig { load, connections, preloaded: load.preload_count(args.documents) };
     let preload_bar = progress_bar(&load.name(), 0, "{human_pos} of {human_len} documents");
-    target.preload(load.index(), config.preloaded, &preload_bar).await?;
+    target.preload(load, config.preloaded, &preload_bar).await?;
     drop(preload_bar);
 
     let warmup = Duration::from_secs(args.warm.into());

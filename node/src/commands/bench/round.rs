@@ -70,6 +70,9 @@ pub(super) async fn run(
     let round = round.into_inner();
     let done = round.latencies.len() as f64 * load.operations_per_request();
     target.refresh(index).await?;
+    if load == Load::Transfer {
+        target.check_total_balance(index).await?;
+    }
     if let Some(before) = hits_before {
         let found = target.count_hits(index).await?.saturating_sub(before);
         ensure!(

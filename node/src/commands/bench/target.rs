@@ -57,6 +57,7 @@ impl TargetCluster {
     /// Creates the workload's index. An existing index may hold someone's data, so it is an error
     /// unless `may_exist` is set, by `--keep`.
     pub async fn create_index(&self, load: Load, may_exist: bool) -> Result<()> {
+        ensure!(self.is_pawl || load != Load::Transfer, "only Pawl has transactions");
         let mut settings =
             json!({ "number_of_shards": SHARDS, "number_of_replicas": self.copies - 1 });
         if load == Load::LockCycle && self.is_pawl {
@@ -76,7 +77,8 @@ impl TargetCluster {
 
     /// Waits for the index to turn green, and then writes the documents with ids 1 to `documents`.
     /// A batch is skipped if its last document exists, as in an index that was kept.
-    pub async fn preload(&self, index: &str, documents: u64, bar: &ProgressBar) -> Result<()> {
+    pub async fn preload(&self, load: Load, documents: u64, bar: &ProgressBar) -> Result<()> {
+        let index = load.index();
         let health = format!("/_cluster/health/{index}?wait_for_status=green&timeout=120s");
         self.request("GET", &health, "")
             .await?
@@ -90,7 +92,7 @@ impl TargetCluster {
             if !node.request("HEAD", &format!("/{index}/_doc/{last}"), "").await?.is_success() {
                 let path = format!("/{index}/_bulk");
                 check_response(
-                    node.request("POST", &path, load::preload_bulk(first..=last)).await?,
+                    node.request("POST", &path, load::preload_bulk(load, first..=last)).await?,
                 )?;
             }
             bar.inc(last + 1 - first);
@@ -119,6 +121,20 @@ impl TargetCluster {
         let response =
             self.request("POST", &format!("/{index}/_count"), load::QUERY).await?.json()?;
         response["count"].as_u64().context("the response has no count")
+    }
+
+    /// Checks that the balances of an index's accounts still add up to what they started with.
+    pub async fn check_total_balance(&self, index: &str) -> Result<()> {
+        let query =
+            r#"{"size":0,"track_total_hits":true,"aggs":{"total":{"sum":{"field":"balance"}}}}"#;
+        let found = self.request("POST", &format!("/{index}/_search"), query).await?.json()?;
+        let total = &found["aggregations"]["total"]["value"];
+        let expected = found["hits"]["total"]["value"].as_f64().map(|it| it * load::BALANCE as f64);
+        ensure!(
+            expected.is_some() && total.as_f64() == expected,
+            "the transfers changed the total balance to {total}"
+        );
+        Ok(())
     }
 
     pub async fn delete_index(&self, index: &str) -> Result<()> {

@@ -48,7 +48,7 @@ impl<'a> PawlIndex<'a> {
     /// Fails if the cluster does not let this user read rows.
     pub fn check_access(&self) -> Result<()> {
         let partition = PartitionId { index: self.id, shard: None };
-        pages::request_page(self.cluster, partition, Dump { after: None, bytes: 1 })?
+        pages::request_page(self.cluster, partition, Dump { after: None, bytes: 1, cut: None })?
             .success_body()
             .map(drop)
     }
@@ -76,8 +76,12 @@ impl<'a> PawlIndex<'a> {
     ) -> Result<()> {
         let partition = PartitionId { index: self.id, shard };
         let (spool, error) =
-            pages::read_partition(self.cluster, partition, Spool::new, |spool, _, rows| {
-                rows.into_iter().try_for_each(|row| spool.push(row, skip_through))
+            pages::read_partition(self.cluster, partition, Spool::new, |spool, _, page| {
+                // A transaction on several shards gets its `_seq_no` before it is applied, so the
+                // caller may have seen higher numbers without it.
+                let cursor = page.next.or(page.end).unwrap_or_default();
+                let skip_through = skip_through.filter(|_| cursor.last_batch.is_none());
+                page.rows.into_iter().try_for_each(|row| spool.push(row, skip_through))
             })?;
         error.map(|error| error.success_body()).transpose()?;
 

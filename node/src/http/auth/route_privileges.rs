@@ -23,7 +23,7 @@ pub(crate) fn required(
 
         (Document(_) | Source(_) | Index(_) | DataStream(_), "GET")
         | (Mapping(..) | Settings(..) | Aliases(..), "GET")
-        | (MultiGet(_) | Search(_) | MultiSearch(_) | Count(_), _)
+        | (MultiGet(_) | Transaction(_) | Search(_) | MultiSearch(_) | Count(_), _)
         | (Scroll(_) | PointInTime(_) | Refresh(_), _) => (AccessTarget::AnyIndex, Level::Read),
         (Document(_) | Documents(_) | Create(_) | Update(_) | Bulk(_), _)
         | (UpdateByQuery(_) | DeleteByQuery(_), _) => (AccessTarget::AnyIndex, Level::Write),

@@ -30,6 +30,7 @@ impl RouteLabel {
             (Document(_) | Documents(_) | Create(_), _) => "index",
             (Update(_), _) => "update",
             (Bulk(_), _) => "bulk",
+            (Transaction(_), _) => "transaction",
             (MultiGet(_), _) => "mget",
             (Search(_) | MultiSearch(_) | Count(_) | Scroll(_) | PointInTime(_), _) => "search",
             (UpdateByQuery(_) | DeleteByQuery(_), _) => "by_query",

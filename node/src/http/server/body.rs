@@ -14,7 +14,7 @@ use hyper::{HeaderMap, StatusCode};
 use pawl_cluster::MemoryReservation;
 use pawl_cluster::limits::{
     MAX_BODY_BYTES, MAX_DEFINITION_BYTES, MAX_DOCUMENT_BYTES, MAX_MULTI_GET_BYTES,
-    MAX_SEARCH_BODY_BYTES, MAX_UPDATE_BYTES, MIN_BYTES_PER_SECOND,
+    MAX_SEARCH_BODY_BYTES, MAX_TRANSACTION_BODY_BYTES, MAX_UPDATE_BYTES, MIN_BYTES_PER_SECOND,
 };
 use tokio::time::{timeout, timeout_at};
 
@@ -46,6 +46,7 @@ pub(super) fn check_content_length(resource: &Resource<'_>, body: &Incoming) -> 
     let (what, limit) = match resource {
         Document(_) | Documents(_) | Create(_) => ("the document", MAX_DOCUMENT_BYTES),
         Update(_) => ("the update", MAX_UPDATE_BYTES),
+        Transaction(_) => ("the transaction", MAX_TRANSACTION_BODY_BYTES),
         MultiGet(_) => ("the mget", MAX_MULTI_GET_BYTES),
         Search(_) | MultiSearch(_) | Count(_) | UpdateByQuery(_) | DeleteByQuery(_) => {
             ("the search", MAX_SEARCH_BODY_BYTES)

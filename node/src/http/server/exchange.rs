@@ -101,8 +101,8 @@ fn is_typed(resource: &Resource<'_>) -> bool {
     use Resource::*;
     match resource {
         Document(url) | Documents(url) | Create(url) | Update(url) | Source(url) | Bulk(url)
-        | MultiGet(url) | Search(url) | MultiSearch(url) | Count(url) | UpdateByQuery(url)
-        | DeleteByQuery(url) => url.doc_type.is_some(),
+        | MultiGet(url) | Transaction(url) | Search(url) | MultiSearch(url) | Count(url)
+        | UpdateByQuery(url) | DeleteByQuery(url) => url.doc_type.is_some(),
         Mapping(_, doc_type) => doc_type.is_some(),
         _ => false,
     }

@@ -369,6 +369,7 @@ impl From<Rejection> for ApiError {
                 "es_rejected_execution_exception",
                 "an earlier item for this document was temporarily rejected; retry both in order",
             ),
+            Reason::ShardUnavailable(_) => RequestFailure::NoPrimary.into(),
             Reason::Overloaded(_) => Self::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 "es_rejected_execution_exception",

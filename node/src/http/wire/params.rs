@@ -31,6 +31,8 @@ pub(crate) enum ParamLocation<'a> {
     Line(usize),
     /// An item of an mget, by position.
     Document(usize),
+    /// A document of a transaction, by name.
+    Named(&'a str),
     /// An item of a `locks` array, by position.
     Lock(usize),
     /// Any other object in a body, with a description of it.
@@ -43,6 +45,7 @@ impl fmt::Display for ParamLocation<'_> {
             Self::Query { path } => write!(f, "request [{path}]"),
             Self::Line(line) => write!(f, "Action/metadata line [{line}]"),
             Self::Document(number) => write!(f, "doc [{number}]"),
+            Self::Named(name) => write!(f, "document [{name}]"),
             Self::Body(what) => f.write_str(what),
             Self::Lock(number) => write!(f, "lock [{number}]"),
         }

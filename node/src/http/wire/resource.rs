@@ -39,6 +39,7 @@ pub(crate) enum Resource<'a> {
     DeleteByQuery(UrlParts<'a>),
     Bulk(UrlParts<'a>),
     MultiGet(UrlParts<'a>),
+    Transaction(UrlParts<'a>),
     /// The path to which a document is posted to get a generated id.
     Documents(UrlParts<'a>),
     Document(UrlParts<'a>),
@@ -107,6 +108,7 @@ fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         ["_mapping", doc_type] => Mapping("_all", Some(doc_type)),
         ["_refresh"] => Refresh("_all"),
         ["_bulk"] => Bulk(url(None, None, None)),
+        ["_transaction"] => Transaction(url(None, None, None)),
         ["_mget"] => MultiGet(url(None, None, None)),
         ["_alias" | "_aliases"] => Aliases("_all", None),
         ["_alias" | "_aliases", names] => Aliases("_all", Some(names)),
@@ -165,10 +167,14 @@ fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         }
         [index, "_import"] => Import(index),
         [index, "_bulk"] => Bulk(url(Some(index), None, None)),
+        [index, "_transaction"] => Transaction(url(Some(index), None, None)),
         [index, "_mget"] => MultiGet(url(Some(index), None, None)),
         [index, "_doc"] => Documents(url(Some(index), None, None)),
         [index, doc_type, "_bulk"] if is_type(doc_type) => {
             Bulk(url(Some(index), Some(doc_type), None))
+        }
+        [index, doc_type, "_transaction"] if is_type(doc_type) => {
+            Transaction(url(Some(index), Some(doc_type).filter(|it| *it != "_doc"), None))
         }
         [index, doc_type, "_mget"] if is_type(doc_type) => {
             MultiGet(url(Some(index), Some(doc_type), None))

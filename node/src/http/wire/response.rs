@@ -170,6 +170,14 @@ impl JsonWriter<'_> {
         self
     }
 
+    /// Like [`Self::raw`], for a name from a client, which is escaped.
+    pub fn raw_named(&mut self, name: &str, json: &[u8]) {
+        self.out.extend((!std::mem::take(&mut self.is_empty)).then_some(b','));
+        serde_json::to_writer(&mut *self.out, name).expect("writing to a vector cannot fail");
+        self.out.push(b':');
+        self.out.extend_from_slice(json);
+    }
+
     pub fn object(
         &mut self,
         name: &'static str,

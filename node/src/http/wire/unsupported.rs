@@ -48,7 +48,7 @@ const FEATURES: [(&str, &str); 22] = [
 const APIS: &str = "_alias _aliases _bulk _capabilities _cat _cluster _count _delete_by_query \
     _health_report _info _internal _list _mapping _mappings _mget _msearch _nodes _pit _refresh \
     _resolve _script_context _script_language _scripts _search _security _settings _tasks \
-    _update_by_query";
+    _transaction _update_by_query";
 
 /// What an unsupported path refers to.
 #[derive(Debug, PartialEq, Eq)]

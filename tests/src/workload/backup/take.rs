@@ -44,7 +44,7 @@ async fn read_pages(
     let mut pages: Vec<DumpPage> = Vec::new();
     while pages.last().is_none_or(|page| page.next.is_some()) {
         let after = pages.last().and_then(|page| page.next.clone());
-        match send(nodes, "POST", path, &Dump { after, bytes }).await {
+        match send(nodes, "POST", path, &Dump { after, bytes, cut: None }).await {
             Ok(HttpResponse { status: 200, bytes, .. }) => {
                 pages.push(DumpPage::decode(bytes).expect("a page decodes"));
             }

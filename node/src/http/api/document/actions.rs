@@ -6,10 +6,10 @@ use bytes::Bytes;
 use pawl_cluster::limits::{MAX_ACTION_LINE_BYTES, MAX_REQUEST_ITEMS};
 use pawl_proto::update::Change;
 
-use super::OpType;
 use super::metadata::{ItemDefaults, ItemMetadata};
 use super::update::{self, UpdateParams};
 use super::write::DocumentWrite;
+use super::{OpType, Projection};
 use crate::http::wire::error::{ApiError, Result, abbreviate};
 use crate::http::wire::json;
 use crate::http::wire::params::ParamLocation;
@@ -21,11 +21,17 @@ pub(super) struct BulkParser<'a> {
     line_number: usize,
     count: usize,
     defaults: &'a ItemDefaults<'a>,
+    allows_checks: bool,
 }
 
 impl<'a> BulkParser<'a> {
     pub fn new(body: &'a [u8], defaults: &'a ItemDefaults<'a>) -> Self {
-        Self { rest: body, line_number: 0, count: 0, defaults }
+        Self { rest: body, line_number: 0, count: 0, defaults, allows_checks: false }
+    }
+
+    /// Sets whether `check` is a valid action, as it is in an atomic bulk.
+    pub fn allowing_checks(self, allows_checks: bool) -> Self {
+        Self { allows_checks, ..self }
     }
 
     /// Returns the next line that is not blank.
@@ -51,7 +57,7 @@ impl<'a> BulkParser<'a> {
                 "the action on line [{number}] has no source after it"
             ))
         };
-        let source = if write.op_type == OpType::Delete {
+        let source = if matches!(write.op_type, OpType::Delete | OpType::Check) {
             &[]
         } else {
             self.next_line().ok_or_else(missing)?
@@ -94,14 +100,22 @@ impl<'a> BulkParser<'a> {
         let op_type =
             OpType::ALL.into_iter().find(|op_type| op_type.name() == name).ok_or_else(|| {
                 malformed(format!(
-                    "expected one of [create, delete, index, update] but found [{}]",
+                    "expected one of [{}create, delete, index, update] but found [{}]",
+                    if self.allows_checks { "check, " } else { "" },
                     abbreviate(name)
                 ))
             })?;
+        if op_type == OpType::Check && !self.allows_checks {
+            return Err(malformed("a [check] is allowed only in a bulk with atomic=true".into()));
+        }
         let fields = json::fields(metadata.get()).map_err(malformed)?;
         let ItemMetadata { address, projection, mut params } =
             ItemMetadata::parse(fields, ParamLocation::Line(number), self.defaults)?;
-        let key = params.text("idempotency_key")?.map(Cow::into_owned);
+        // In a bulk, a check returns no document, and leaves nothing for a key to protect.
+        let (projection, key) = match op_type {
+            OpType::Check => (Projection::default(), None),
+            _ => (projection, params.text("idempotency_key")?.map(Cow::into_owned)),
+        };
         DocumentWrite::new(address.url(), op_type, projection, &mut params, key)
     }
 }
@@ -151,7 +165,9 @@ pub fn fuzz_bulk(body: &[u8]) {
     use sha2::Digest;
     let body = Bytes::copy_from_slice(body);
     let defaults = ItemDefaults::default();
-    for (write, source) in BulkParser::new(&body, &defaults).map_while(Result::ok) {
+    for (write, source) in
+        BulkParser::new(&body, &defaults).allowing_checks(true).map_while(Result::ok)
+    {
         if super::write::WriteBody::parse(write.op_type, &body.slice_ref(source), false).is_ok()
             && !source.is_empty()
         {

@@ -28,6 +28,8 @@ pub(super) struct RequestItem {
     pub includes_type: bool,
     pub id: String,
     pub condition: Option<Condition>,
+    /// Only for a check: whether the document must exist, or must not.
+    pub exists: Option<bool>,
     pub projection: Projection,
 }
 
@@ -41,7 +43,7 @@ impl RequestItem {
             url.index.ok_or_else(|| ApiError::validation_failed("index is missing"))?.into();
         let doc_type = url.doc_type.map(str::to_owned);
         let id = url.id.unwrap_or("").to_owned();
-        Ok(Self { index, doc_type, includes_type: false, id, condition, projection })
+        Ok(Self { index, doc_type, includes_type: false, id, condition, exists: None, projection })
     }
 
     /// Parses the parameters of a get, and builds its request to the cluster.

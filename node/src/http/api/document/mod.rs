@@ -1,4 +1,4 @@
-//! The document API: get, index, create, update, delete, `_bulk` and `_mget`.
+//! The document API: get, index, create, update, delete, `_bulk`, `_mget` and `_transaction`.
 //!
 //! Each document in a request, whether typed or typeless, becomes an operation and a `RequestItem`.
 //! The cluster sees only the operation, which is the same in both API styles. The item stays with
@@ -6,7 +6,8 @@
 //!
 //! | file | job |
 //! | --- | --- |
-//! | `single`, `bulk`, `multi_get` | The handlers. |
+//! | `single`, `bulk`, `multi_get`, `transaction` | The handlers. |
+//! | `atomic` | What an atomic bulk and a `_transaction` share. |
 //! | `actions`, `metadata` | Parse bulk lines, and the metadata of bulk and mget items. |
 //! | `item` | `RequestItem`, and the operation of a get. |
 //! | `write`, `update`, `source` | Validate a write and its body, and build its operation. |
@@ -15,6 +16,7 @@
 //! | `response` | Renders outcomes and errors. |
 
 mod actions;
+mod atomic;
 mod bulk;
 mod condition;
 mod item;
@@ -25,6 +27,7 @@ mod projection;
 mod response;
 mod single;
 mod source;
+mod transaction;
 mod update;
 mod write;
 
@@ -37,4 +40,5 @@ pub(crate) use options::{for_writes, reject_ingest};
 pub(crate) use projection::{Projected, Projection};
 pub(crate) use response::conditional_write_error;
 pub(crate) use single::{get, source, write};
+pub(crate) use transaction::transaction;
 pub(crate) use write::OpType;

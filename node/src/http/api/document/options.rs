@@ -4,7 +4,9 @@ use pawl_cluster::{ActiveCopies, DocumentOptions, ServedBy};
 use pawl_proto::FencingToken;
 
 use crate::http::wire::error::{ApiError, Result};
+use crate::http::wire::names::check_length;
 use crate::http::wire::params::{Params, parse_active_copies};
+use crate::http::wire::request::Request;
 
 /// Whether later searches must see a write. `Immediate` and `WaitFor` behave alike, except that the
 /// response to the first has `forced_refresh`.
@@ -37,6 +39,21 @@ pub(crate) fn for_writes(params: &mut Params<'_>) -> Result<(DocumentOptions, Re
     let active_copies =
         parse_active_copies(params)?.or(consistency).unwrap_or(ActiveCopies::Count(1));
     Ok((DocumentOptions { timeout: params.timeout()?, served_by, active_copies }, refresh))
+}
+
+/// Returns the request's `Idempotency-Key` header.
+pub(super) fn idempotency_key<'a>(request: &Request<'a>) -> Result<Option<&'a str>> {
+    let Some(key) = request.head.headers.get("idempotency-key") else { return Ok(None) };
+    let key = str::from_utf8(key.as_bytes())
+        .map_err(|_| ApiError::illegal_argument("the Idempotency-Key header is not UTF-8"))?;
+    check_idempotency_key(key).map(|()| Some(key))
+}
+
+pub(super) fn check_idempotency_key(key: &str) -> Result<()> {
+    match key {
+        "" => Err(ApiError::illegal_argument("an idempotency key must not be empty")),
+        key => check_length("idempotency key", key),
+    }
 }
 
 /// Consumes the parameters for ingest pipelines and data streams. Rejects any value that would use

@@ -61,8 +61,18 @@ impl RequestItem {
         response: DocumentResponse,
         api: &Api,
     ) -> Result<WriteResult> {
-        let (Some(Kind::Written(written)), copies) = self.take_outcome(response)? else {
-            return Err(RequestFailure::OutcomeUnknown.into());
+        let (outcome, copies) = self.take_outcome(response)?;
+        let unchanged = Written { effect: Effect::Noop.into(), ..Written::default() };
+        let written = match outcome {
+            Some(Kind::Written(written)) => written,
+            // In an atomic bulk, a check is reported like a `noop`.
+            Some(Kind::Found(Found { document, .. })) => Written {
+                version: Some(document.version),
+                stamp: Some(document.stamp),
+                ..unchanged
+            },
+            Some(Kind::Missing(_)) => unchanged,
+            _ => return Err(RequestFailure::OutcomeUnknown.into()),
         };
         let projected = self.projection.apply(written.source.as_ref(), &self.index, api).await;
         Ok(WriteResult { written, copies, projected })
@@ -97,17 +107,10 @@ impl RequestItem {
     ) {
         let written = &write_result.written;
         let effect = write_result.written.effect();
-        let result = match effect {
-            Effect::Created => "created",
-            Effect::Updated => "updated",
-            Effect::Deleted => "deleted",
-            Effect::NotFound => "not_found",
-            Effect::Noop => "noop",
-        };
 
         self.render_address(out);
         out.field("_version", written.version.map_or(-1, |version| version.0.cast_signed()));
-        out.field("result", result);
+        out.field("result", result_name(effect));
         if refresh == RefreshPolicy::Immediate && effect != Effect::Noop {
             out.field("forced_refresh", true);
         }
@@ -126,7 +129,7 @@ impl RequestItem {
             _ if self.doc_type.is_none() => {}
             OpType::Index | OpType::Create => drop(out.field("created", effect == Effect::Created)),
             OpType::Delete => drop(out.field("found", effect == Effect::Deleted)),
-            OpType::Update => {}
+            OpType::Update | OpType::Check => {}
         }
         if self.projection.includes_anything() {
             out.object("get", |get| {
@@ -135,6 +138,18 @@ impl RequestItem {
                 write_result.projected.render(get);
             });
         }
+    }
+
+    /// Renders what the script of a transaction did to the document.
+    pub fn render_script_write(&self, write_result: &WriteResult, out: &mut JsonWriter<'_>) {
+        let WriteResult { written, projected, .. } = write_result;
+        self.render_address(out);
+        out.field("result", result_name(written.effect()));
+        if let Some(version) = written.version {
+            out.field("_version", version.0);
+        }
+        render_stamp(written.stamp, out);
+        projected.render(out);
     }
 
     pub fn render_get(&self, get_result: Option<&GetResult>, out: &mut JsonWriter<'_>) {
@@ -163,7 +178,10 @@ impl RequestItem {
 
     /// Returns the outcome, or converts a rejection or a failure to an error. Also replaces an
     /// alias in the item with the concrete index, which is the name that the response must show.
-    fn take_outcome(&mut self, response: DocumentResponse) -> Result<(Option<Kind>, CopyCounts)> {
+    pub fn take_outcome(
+        &mut self,
+        response: DocumentResponse,
+    ) -> Result<(Option<Kind>, CopyCounts)> {
         let DocumentResponse { concrete_index, partition, result } = response;
         concrete_index.into_iter().for_each(|index| self.index = index);
         let error = match result.map(|(outcome, copies)| (outcome.kind, copies)) {
@@ -197,10 +215,11 @@ impl RequestItem {
         match rejection.reason {
             Some(Reason::Conflict(conflict)) => {
                 let current = conflict.current;
+                let stamp = current.map(|it| it.stamp).filter(|it| *it != Stamp::default());
                 self.conflict_error(current)
                     .with_detail("current_version", current.map(|it| it.version.0))
-                    .with_detail("current_seq_no", current.map(|it| it.stamp.seq_no.0))
-                    .with_detail("current_primary_term", current.map(|it| it.stamp.term.0))
+                    .with_detail("current_seq_no", stamp.map(|it| it.seq_no.0))
+                    .with_detail("current_primary_term", stamp.map(|it| it.term.0))
                     .with_detail("deleted", current.is_some_and(|it| it.deleted))
             }
             Some(Reason::DocumentMissing(_)) => {
@@ -216,6 +235,13 @@ impl RequestItem {
         let version = current.map_or(-1, |current| current.version.0.cast_signed());
         let live = current.filter(|current| !current.deleted).map(|current| current.stamp);
         let detail = match (self.condition, self.doc_type.is_some()) {
+            _ if self.exists == Some(true) && live.is_none() => "document does not exist".into(),
+            _ if self.exists == Some(false) && live.is_some() => {
+                format!("document already exists (current version [{version}])")
+            }
+            (Some(Condition::Stamp(_)), _) if live == Some(Stamp::default()) => {
+                "an earlier item of the transaction has changed the document".into()
+            }
             // As in Elasticsearch 2, a version that is too low is reported first.
             (
                 Some(Condition::ExternalCreate(ExternalCreate { version: provided, allows_equal })),
@@ -294,6 +320,16 @@ pub(crate) fn conditional_write_error(
     item.and_then(|mut item| item.take_outcome(response))
         .err()
         .unwrap_or(RequestFailure::OutcomeUnknown.into())
+}
+
+fn result_name(effect: Effect) -> &'static str {
+    match effect {
+        Effect::Created => "created",
+        Effect::Updated => "updated",
+        Effect::Deleted => "deleted",
+        Effect::NotFound => "not_found",
+        Effect::Noop => "noop",
+    }
 }
 
 fn render_stamp(stamp: Option<Stamp>, out: &mut JsonWriter<'_>) {

@@ -16,8 +16,6 @@ use crate::http::wire::request::Request;
 use crate::http::wire::resource::UrlParts;
 use crate::http::wire::response::ApiResponse;
 
-pub(super) const IDEMPOTENCY_KEY: &str = "idempotency-key";
-
 pub(crate) async fn write(
     api: &Api,
     mut request: Request<'_>,
@@ -25,10 +23,7 @@ pub(crate) async fn write(
     op_type: OpType,
 ) -> Result<ApiResponse> {
     let (options, refresh) = options::for_writes(&mut request.params)?;
-    let key = request.head.headers.get(IDEMPOTENCY_KEY).map(|key| str::from_utf8(key.as_bytes()));
-    let key = key
-        .transpose()
-        .map_err(|_| ApiError::illegal_argument("the Idempotency-Key header is not UTF-8"))?;
+    let key = options::idempotency_key(&request)?;
     let (projection, update_params) = match op_type {
         OpType::Update => (
             Projection::from_params(&mut request.params)?,

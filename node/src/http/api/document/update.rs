@@ -20,7 +20,7 @@ const SCALAR_FIELDS: [&str; 5] =
     ["doc_as_upsert", "scripted_upsert", "detect_noop", "if_seq_no", "if_primary_term"];
 /// The extra nesting that an update body may have: `params` is inside `script`, which is inside the
 /// body.
-const EXTRA_DEPTH: usize = 2;
+pub(super) const EXTRA_DEPTH: usize = 2;
 
 /// The update options that Elasticsearch 2 accepts in the URL as well as in the body.
 #[derive(Debug, Default)]

@@ -9,7 +9,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use pawl_cluster::{Client, DocumentRequest, IndexTarget};
 use pawl_proto::operation::{Action, Condition};
-use pawl_proto::{Delete, FencingToken, Idempotency};
+use pawl_proto::{Check, Delete, FencingToken, Idempotency};
 use sha2::{Digest, Sha256};
 
 use super::condition::{ConditionParams, OperationKind};
@@ -25,7 +25,7 @@ use crate::http::wire::params::Params;
 use crate::http::wire::resource::UrlParts;
 
 const GENERATED_ID_BYTES: usize = 15;
-const FINGERPRINT_BYTES: usize = 16;
+pub(super) const FINGERPRINT_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OpType {
@@ -33,10 +33,12 @@ pub(crate) enum OpType {
     Create,
     Update,
     Delete,
+    /// Only in a transaction.
+    Check,
 }
 
 impl OpType {
-    pub const ALL: [Self; 4] = [Self::Create, Self::Delete, Self::Index, Self::Update];
+    pub const ALL: [Self; 5] = [Self::Check, Self::Create, Self::Delete, Self::Index, Self::Update];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -44,6 +46,7 @@ impl OpType {
             Self::Create => "create",
             Self::Update => "update",
             Self::Delete => "delete",
+            Self::Check => "check",
         }
     }
 }
@@ -59,6 +62,10 @@ pub(super) struct DocumentWrite {
     ttl_ms: Option<u64>,
     pub requires_alias: Option<bool>,
     idempotency_key: Option<String>,
+    /// For an item of a transaction that has an idempotency key: a key that is unique to the item.
+    pub transaction_key: Option<String>,
+    /// Set by [`Self::build_request`] if the write has either kind of key.
+    pub fingerprint: Option<Bytes>,
 }
 
 /// A validated body.
@@ -74,14 +81,14 @@ impl WriteBody {
         Ok(match op_type {
             OpType::Index | OpType::Create => Self::Source(source::check(bytes.clone())?),
             OpType::Update => Self::Update(update::UpdateBody::parse(bytes, is_typed)?.into()),
-            OpType::Delete => Self::None,
+            OpType::Delete | OpType::Check => Self::None,
         })
     }
 }
 
 impl DocumentWrite {
     /// Parses the parameters. An error fails the whole request, even in a bulk. `projection` is
-    /// ignored except for an update.
+    /// ignored except for an update or a check.
     pub fn new(
         url: UrlParts<'_>,
         op_type: OpType,
@@ -89,11 +96,14 @@ impl DocumentWrite {
         params: &mut Params<'_>,
         idempotency_key: Option<String>,
     ) -> Result<Self> {
+        if op_type == OpType::Check {
+            return Self::new_check(url, projection, params);
+        }
         let op_types = [("create", OpType::Create), ("index", OpType::Index)];
         let op_type = match op_type {
             OpType::Index => params.choice("op_type", &op_types)?.unwrap_or(op_type),
             OpType::Create => params.choice("op_type", &op_types[..1])?.unwrap_or(op_type),
-            OpType::Update | OpType::Delete => op_type,
+            _ => op_type,
         };
         // An update is atomic on the primary, so there is never a conflict to retry.
         params.number::<u32>("retry_on_conflict")?;
@@ -112,7 +122,7 @@ impl DocumentWrite {
             _ if url.id.is_none() => OperationKind::Create { allows_external: false },
             OpType::Create => OperationKind::Create { allows_external: url.doc_type.is_some() },
             OpType::Index => OperationKind::Index,
-            OpType::Update | OpType::Delete => OperationKind::Other,
+            _ => OperationKind::Other,
         })?;
         let projection = if op_type == OpType::Update { projection } else { Projection::default() };
         let item = RequestItem::new(url, condition, projection)?;
@@ -125,6 +135,39 @@ impl DocumentWrite {
             ttl_ms,
             requires_alias,
             idempotency_key,
+            transaction_key: None,
+            fingerprint: None,
+        })
+    }
+
+    fn new_check(
+        url: UrlParts<'_>,
+        projection: Projection,
+        params: &mut Params<'_>,
+    ) -> Result<Self> {
+        let routing = item::parse_routing(params)?;
+        let condition = ConditionParams::for_write(params)?.into_condition(OperationKind::Other)?;
+        let exists = params.flag("exists")?;
+        let fence = params.token("fence")?;
+        params.finish()?;
+        url.id.ok_or_else(|| ApiError::validation_failed("id is missing"))?;
+        if matches!(condition, Some(Condition::External(_) | Condition::ExternalGte(_))) {
+            return Err(ApiError::validation_failed(
+                "a check compares [version] for equality, and takes no external [version_type]; to \
+                 set an external version, write the document in an atomic bulk",
+            ));
+        }
+        Ok(Self {
+            item: RequestItem { exists, ..RequestItem::new(url, condition, projection)? },
+            op_type: OpType::Check,
+            has_id: true,
+            routing,
+            fence,
+            ttl_ms: None,
+            requires_alias: None,
+            idempotency_key: None,
+            transaction_key: None,
+            fingerprint: None,
         })
     }
 
@@ -143,13 +186,14 @@ impl DocumentWrite {
         api: &Api,
         scripts: &mut ScriptResolver<'_>,
     ) -> Result<DocumentRequest> {
+        let key = self.idempotency_key.as_deref().or(self.transaction_key.as_deref());
         if !self.has_id {
-            self.item.id = generate_id(self.idempotency_key.as_deref(), &api.client);
+            self.item.id = generate_id(key, &api.client);
         }
         self.check_names(&api.client)?;
 
         let op_type = self.op_type;
-        let canonical_params = self.idempotency_key.as_ref().map(|_| url_params.canonical_string());
+        let canonical_params = key.map(|_| url_params.canonical_string());
         let is_typed = self.item.doc_type.is_some();
         let parsed = api.workers.run(bytes.len(), move || {
             WriteBody::parse(op_type, &bytes, is_typed).map(|body| {
@@ -159,6 +203,9 @@ impl DocumentWrite {
         let (body, digest) = parsed.await?;
 
         let action = match body {
+            WriteBody::None if op_type == OpType::Check => {
+                Action::Check(Check { exists: self.item.exists })
+            }
             WriteBody::None => Action::Delete(Delete {}),
             WriteBody::Source(source) => Action::Index(source),
             WriteBody::Update(body) => self.build_update(*body, url_params, scripts).await?,
@@ -168,12 +215,13 @@ impl DocumentWrite {
         if self.requires_alias == Some(true) {
             request.target = IndexTarget::Alias;
         }
-        request.operation.idempotency =
-            self.idempotency_key.take().zip(digest).map(|(key, digest)| Idempotency {
-                key,
-                fingerprint: fingerprint(digest, self.item.condition, self.ttl_ms),
-                ..Idempotency::default()
-            });
+        self.fingerprint = digest.map(|it| fingerprint(it, self.item.condition, self.ttl_ms));
+        let keyed = self.idempotency_key.take().zip(self.fingerprint.clone());
+        request.operation.idempotency = keyed.map(|(key, fingerprint)| Idempotency {
+            key,
+            fingerprint,
+            ..Idempotency::default()
+        });
         Ok(request)
     }
 
@@ -190,10 +238,7 @@ impl DocumentWrite {
             let reason = format!("mapping type name [{name}] can't be empty or start with '_'");
             return Err(ApiError::bad_request("invalid_type_name_exception", reason));
         }
-        match self.idempotency_key.as_deref() {
-            Some("") => Err(ApiError::illegal_argument("an idempotency key must not be empty")),
-            key => names::check_length("idempotency key", key.unwrap_or("")),
-        }
+        self.idempotency_key.as_deref().map_or(Ok(()), super::options::check_idempotency_key)
     }
 
     async fn build_update(

@@ -16,12 +16,11 @@ use pawl_cluster::{
     ActiveCopies, Catalog, Client, DocumentOptions, DocumentRequest, IndexTarget, RequestFailure,
     Requester, ServedBy,
 };
-use pawl_proto::admin_request::Change;
 use pawl_proto::operation::{Action, Condition};
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{
-    CreateIndex, Delete, Empty, Get, Idempotency, Index, IndexId, Operation, Rejection, Script,
+    Delete, Empty, Get, Idempotency, IndexId, Operation, Rejection, Script,
     Stamp, Update, update,
 };
 use serde::Serialize;
@@ -69,25 +68,10 @@ impl TaskStore {
             return Ok(());
         }
 
-        let status = self.client.local_status().await?;
-        let members = status.catalog.members.keys().copied();
-        let avoid = members.filter(|node| !status.running.contains(node)).collect();
-        let index = Index {
-            id: IndexId::INTERNAL,
-            name: INDEX_NAME.into(),
-            mapping: Bytes::from_static(br#"{"dynamic":false}"#),
-            created_ms: self.client.wall_ms(),
-            ..Index::default()
-        };
-        let change = Change::CreateIndex(CreateIndex { index, shards: 1, avoid });
-        // Even if the outcome of this change is unknown, no record has been written. So report any
-        // failure as a definite one.
-        let applied = self.client.change(change, self.timeout).await;
-        match applied.map_err(|_| RequestFailure::NoLeader)?.outcome.kind {
-            Some(Kind::Rejected(Rejection { reason: Some(Reason::IndexExists(_)) }))
-            | Some(Kind::MetadataChanged(_)) => Ok(()),
-            other => Err(unexpected(other)),
-        }
+        let mapping = r#"{"dynamic":false}"#;
+        let created =
+            self.client.create_internal_index(IndexId::INTERNAL, INDEX_NAME, mapping, self.timeout);
+        created.await?.map_or(Ok(()), |rejection| Err(unexpected(Some(Kind::Rejected(rejection)))))
     }
 
     pub async fn get(&self, id: TaskId) -> Result<Option<StoredRecord>> {

@@ -36,8 +36,13 @@ pub(crate) type Fields<'a> = Vec<(Cow<'a, str>, &'a RawValue)>;
 /// Splits an object into at most [`MAX_REQUEST_FIELDS`] fields. It is meant for the structure of a
 /// request, and not for documents.
 pub(crate) fn fields(text: &str) -> Result<Fields<'_>, String> {
+    fields_within(text, MAX_REQUEST_FIELDS)
+}
+
+/// Splits an object into its fields. Fails if there are more than `limit`.
+pub(crate) fn fields_within(text: &str, limit: usize) -> Result<Fields<'_>, String> {
     let mut parser = serde_json::Deserializer::from_str(text);
-    parser.deserialize_map(FieldsVisitor).map_err(|error| error.to_string())
+    parser.deserialize_map(FieldsVisitor { limit }).map_err(|error| error.to_string())
 }
 
 /// Splits an array into its items. Fails if there are more than `limit`.
@@ -72,7 +77,9 @@ fn unquote(string: &[u8]) -> Option<Cow<'_, str>> {
 #[derive(Deserialize)]
 struct BorrowedStr<'a>(#[serde(borrow)] Cow<'a, str>);
 
-struct FieldsVisitor;
+struct FieldsVisitor {
+    limit: usize,
+}
 
 impl<'de> Visitor<'de> for FieldsVisitor {
     type Value = Fields<'de>;
@@ -84,8 +91,8 @@ impl<'de> Visitor<'de> for FieldsVisitor {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut fields = Vec::new();
         while let Some((BorrowedStr(name), value)) = map.next_entry()? {
-            if fields.len() == MAX_REQUEST_FIELDS {
-                return Err(Error::custom(format_args!("more than {MAX_REQUEST_FIELDS} fields")));
+            if fields.len() == self.limit {
+                return Err(Error::custom(format_args!("more than {} fields", self.limit)));
             }
             fields.push((name, value));
         }

@@ -22,6 +22,9 @@
 //! runs from then on. Every later executor knows of the removal too, because its term began later
 //! in the Raft log.
 
+mod participant;
+mod search;
+
 use std::collections::{BTreeSet, VecDeque};
 
 use pawl_proto::forward_request::Mode;
@@ -31,28 +34,28 @@ use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::written::Effect;
 use pawl_proto::{
-    Empty, Entry, ForwardReply, ForwardRequest, Incarnation, InferredField, NodeId, Operation,
-    Outcome, RequestOutcome, Search, SeqNo, SessionOutcomes, peer_message,
+    BatchId, Empty, Entry, ForwardReply, ForwardRequest, Incarnation, InferredField, NodeId,
+    Operation, Outcome, RequestOutcome, SeqNo, SessionOutcomes, TransactionInfo, peer_message,
 };
 use rand::RngExt;
 
+pub(crate) use self::search::as_context_search;
 use super::exec_context::limit_reached;
+use super::holds::Holds;
 use super::job::{AwaitingFields, BatchJob};
 use super::pending_replies::{PendingPayload, PendingReplies, PendingReply, ReleaseCondition};
 use super::retention::RetentionClock;
+use super::snapshot_gate::SnapshotGate;
 use super::sweeper::{self, Sweeper};
 use super::visibility::SearchVisibility;
 use super::{DiskSpace, ExecContext, PartitionProgress, TurnBudget};
 use crate::counters::Counter;
-use crate::document::{self, ExecResult, Initiator, ScriptInputs};
+use crate::document::{self, ExecResult, Initiator, STEPS_PER_OPERATION, ScriptInputs};
 use crate::env::{Env, MemoryBudgets, MemoryUsage, ShardSearch};
 use crate::limits::{MAX_PENDING_REPLY_BYTES, MAX_QUEUED_READ_BYTES, MAX_STEPS_PER_TURN};
-use crate::log::{AppliedState, ClientSessions, Log, Overlay};
+use crate::log::{AppliedState, ClientSessions, Log, Overlay, transactions};
 use crate::storage;
 use crate::timing::{BACKUP_LOG_RETENTION, RESEND_INTERVAL, Ticks};
-
-/// The cost of an operation apart from its script, in script steps that take about as long.
-const STEPS_PER_OPERATION: u64 = 50;
 
 /// Why a job has stopped running.
 enum StopReason {
@@ -64,6 +67,8 @@ enum StopReason {
     /// The job's next write needs these fields in the mapping. If there are none, it is blocked
     /// behind a write that needs some.
     NeedsFields(Vec<InferredField>),
+    /// The job's next operation needs a document that is held for transactions.
+    Held,
 }
 
 /// Queues batches, executes their operations, and holds the replies until they are safe.
@@ -75,6 +80,10 @@ pub(crate) struct Executor {
     read_queue: VecDeque<BatchJob>,
     write_queue: VecDeque<BatchJob>,
     awaiting_fields: AwaitingFields,
+    holds: Holds,
+    gate: SnapshotGate,
+    /// The last batch of transactions in the log.
+    last_batch: BatchId,
     /// The ids of all unfinished jobs, by which retries of them are recognised.
     queued_ids: BTreeSet<(NodeId, Incarnation, u64)>,
     read_queue_usage: MemoryUsage,
@@ -85,17 +94,24 @@ pub(crate) struct Executor {
     sweeper: Sweeper,
     retention: RetentionClock,
     visibility: SearchVisibility,
-    /// When a backup last read a page and had more pages to read.
+    /// When a backup last read a page and may have more pages to read.
     last_dump_at: Option<Ticks>,
 }
 
 impl Executor {
-    /// Creates an executor for a new term. It inherits the outcomes and the retention clock from
-    /// the applied state and from the entries that follow it.
+    /// Creates an executor for a new term. It inherits the outcomes, the hold and the retention
+    /// clock from the applied state and from the entries that follow it.
     pub fn new(applied_state: &AppliedState, log: &Log, budgets: &MemoryBudgets) -> Self {
         let mut sessions = applied_state.sessions.clone();
-        log.entries_from(applied_state.applied)
-            .for_each(|logged| sessions.record_entry(&logged.entry));
+        let mut state = applied_state.transactions.clone();
+        let mut gate = SnapshotGate::default();
+        for logged in log.entries_from(applied_state.applied) {
+            sessions.record_entry(&logged.entry);
+            transactions::record_entry(&mut state, &logged.entry);
+            gate.record_entry(&logged.entry);
+        }
+        let mut holds = Holds::default();
+        holds.set(state.hold);
         let readings =
             log.entries_from(applied_state.applied).filter_map(|logged| logged.entry.retention_ms);
         Self {
@@ -104,6 +120,9 @@ impl Executor {
             read_queue: VecDeque::new(),
             write_queue: VecDeque::new(),
             awaiting_fields: AwaitingFields::default(),
+            holds,
+            gate,
+            last_batch: state.progress.last_batch,
             queued_ids: BTreeSet::new(),
             read_queue_usage: budgets.queued_reads.register(),
             write_queue_usage: budgets.queued_writes.register(),
@@ -153,51 +172,68 @@ impl Executor {
         let queues = sweeper::purged_queues(&context.index.settings);
         self.retention.start(queues, &mut Overlay::new(context.log, context.rows), env)?;
 
+        // Jobs that have waited resume first, in their original order.
+        for job in self.awaiting_fields.take_ready(context.index, env.now).into_iter().rev() {
+            self.write_queue.push_front(job);
+        }
+        self.end_hold(context, env)?;
+
         while let Some(mut job) = self.read_queue.pop_front() {
             match self.run_job(&mut job, context, &mut turn_budget.read_steps, env)? {
-                StopReason::Finished => {}
+                StopReason::Finished => self.remove_job(&job),
+                StopReason::Held => self.wait_for_hold(job, env),
                 StopReason::Yielded => {
                     self.read_queue.push_front(job);
                     break;
                 }
                 StopReason::NeedsFields(_) => unreachable!("read-queue jobs store no document"),
             }
-            self.queued_ids.remove(&job.id());
-            self.read_queue_usage.subtract(job.bytes);
         }
 
-        // Jobs that have waited for the mapping resume first, in their original order.
-        for job in self.awaiting_fields.take_ready(context.index, env.now).into_iter().rev() {
-            self.write_queue.push_front(job);
-        }
-        while context.has_room()
-            && let Some(mut job) = self.write_queue.pop_front()
-        {
+        loop {
+            // A new hold goes before the queued writes, so that they cannot starve transactions.
+            self.begin_hold(context, &mut turn_budget.write_steps, env)?;
+            let Some(mut job) = self.write_queue.pop_front_if(|_| context.has_room()) else {
+                break;
+            };
             match self.run_job(&mut job, context, &mut turn_budget.write_steps, env)? {
-                StopReason::Finished => {}
+                StopReason::Finished => self.remove_job(&job),
+                StopReason::Held => self.wait_for_hold(job, env),
                 StopReason::Yielded => {
                     self.write_queue.push_front(job);
                     break;
                 }
                 StopReason::NeedsFields(fields) => {
-                    self.awaiting_fields.push(job, fields, context.mapping);
-                    continue;
+                    self.awaiting_fields.push(job, fields, context.mapping)
                 }
             }
-            self.queued_ids.remove(&job.id());
-            self.write_queue_usage.subtract(job.bytes);
         }
 
         self.awaiting_fields.propose(context.index, env);
         Ok(())
     }
 
-    /// Does periodic cleanup: expires old replies, purges rows whose retention period has ended,
-    /// and drops the sessions of removed nodes.
-    pub fn tick(&mut self, context: &mut ExecContext<'_>, env: &Env) -> storage::Result<()> {
+    /// Forgets a job that has left its queue for good.
+    fn remove_job(&mut self, job: &BatchJob) {
+        self.queued_ids.remove(&job.id());
+        let usage =
+            if job.needs_log() { &mut self.write_queue_usage } else { &mut self.read_queue_usage };
+        usage.subtract(job.bytes);
+    }
+
+    fn wait_for_hold(&mut self, job: BatchJob, env: &Env) {
+        env.counters.increment(Counter::HoldWaits);
+        self.holds.park(job, env.now);
+    }
+
+    /// Does periodic cleanup: expires old replies and jobs, asks about an orphaned hold, purges
+    /// rows whose retention period has ended, and drops the sessions of removed nodes.
+    pub fn tick(&mut self, context: &mut ExecContext<'_>, env: &mut Env) -> storage::Result<()> {
         if env.now.is_multiple_of(RESEND_INTERVAL) {
             self.pending_replies.expire(env.now);
+            self.holds.take_expired(env.now).iter().for_each(|job| self.remove_job(job));
         }
+        self.holds.query_if_orphaned(context.partition, context.catalog, env);
 
         // A purge can be a large entry, so it waits while memory is short.
         if !context.has_room() || context.backlog.is_node_exhausted() {
@@ -208,7 +244,8 @@ impl Executor {
             self.sessions.open_nodes().filter(|node| context.catalog.was_removed(*node)).collect();
         let mut overlay = Overlay::new(context.log, context.rows);
         let settings = &context.index.settings;
-        let changes = self.sweeper.sweep(&mut overlay, settings, &self.retention, env.now)?;
+        let changes =
+            self.sweeper.sweep(&mut overlay, settings, &self.retention, &self.holds, env.now)?;
         let records_clock =
             self.retention.needs_recording(env.now) && self.sweeper.has_pending_rows(settings);
         if !changes.is_empty() || !removed_nodes.is_empty() || records_clock {
@@ -252,6 +289,12 @@ impl Executor {
         self.last_dump_at.filter(|at| now - *at < BACKUP_LOG_RETENTION).map(|_| SeqNo(0))
     }
 
+    /// Returns the position of the first entry that must stay out of the table, because searches
+    /// are waiting for a snapshot without it. The entries below `applied` are there already.
+    pub fn apply_limit(&mut self, applied: SeqNo, is_log_full: bool, now: Ticks) -> Option<SeqNo> {
+        self.gate.apply_limit(applied, is_log_full, now)
+    }
+
     /// Sends the replies that have become safe, and returns the searches that may now run.
     #[must_use]
     pub fn release_replies(
@@ -259,13 +302,7 @@ impl Executor {
         progress: PartitionProgress,
         env: &mut Env,
     ) -> Vec<ShardSearch> {
-        let mut searches = Vec::new();
-        self.pending_replies.release(progress, |pending| match pending.payload {
-            PendingPayload::Reply(to, reply) => {
-                env.send(to, peer_message::Kind::ForwardReply(reply))
-            }
-            PendingPayload::Search(shard_search) => searches.push(*shard_search),
-        });
+        let searches = self.pending_replies.release(progress, env);
         env.wants_another_turn |= self.awaits_release && self.pending_replies.has_room();
         searches
     }
@@ -288,23 +325,8 @@ impl Executor {
             return Ok(StopReason::Yielded);
         }
 
-        // A search waits like any read, but the search service runs it afterwards.
         if let Some(search) = document::as_search(&job.request.operations) {
-            let settings = &context.index.settings;
-            let end = context.log.end();
-            let (point, may_lag) =
-                self.visibility.required_point(search.freshness(), settings, end, env.now);
-            let shard_search =
-                ShardSearch { point, may_lag, ..build_shard_search(&job.request, search) };
-            let condition = ReleaseCondition::Round(context.rounds.request_next(), point);
-            self.hold_reply(
-                job,
-                PendingPayload::Search(shard_search.into()),
-                job.bytes,
-                condition,
-                env,
-            );
-            return Ok(StopReason::Finished);
+            return Ok(self.run_search(job, search, context, env));
         }
 
         // Ignore a delayed attempt of a request that its coordinator has finished with.
@@ -322,6 +344,9 @@ impl Executor {
                 return Ok(StopReason::Yielded);
             }
             *steps += STEPS_PER_OPERATION;
+            if !job.overloaded && self.holds.blocks(job.next_operation()) {
+                return Ok(StopReason::Held);
+            }
             if job.needs_log() && self.awaiting_fields.blocks(job.next_operation()) {
                 return Ok(StopReason::NeedsFields(Vec::new()));
             }
@@ -397,7 +422,9 @@ impl Executor {
         let number = job.request_number(job.outcomes.len());
         let operation = &job.request.operations[job.outcomes.len()];
         let inputs = job.script_inputs.take().unwrap_or_else(|| match operation.action {
-            Some(Action::Update(_)) => ScriptInputs { now_ms: env.wall_ms, seed: env.rng.random() },
+            Some(Action::Update(_) | Action::Transaction(_)) => {
+                ScriptInputs { now_ms: env.wall_ms, seed: env.rng.random() }
+            }
             _ => ScriptInputs::default(),
         });
 
@@ -409,18 +436,22 @@ impl Executor {
             ExecResult::from_outcome(recorded.clone())
         } else {
             let retention_ms = self.retention.reading_ms(env.now);
-            let (mut result, observed_point) =
-                match early_rejection(operation, job.overloaded, context.disk_space(), env) {
-                    Some(reason) => (ExecResult::from_outcome(reason), SeqNo(0)),
-                    None => context.execute(
-                        operation,
-                        Initiator::Client,
-                        inputs,
-                        retention_ms,
-                        steps,
-                        env,
-                    )?,
-                };
+            let rejection = early_rejection(operation, job.overloaded, context.disk_space(), env);
+            let (mut result, observed_point) = match (rejection, &operation.action) {
+                (Some(reason), _) => (ExecResult::from_outcome(reason), SeqNo(0)),
+                (None, Some(Action::Dump(dump))) => context.dump(dump, self.last_batch, steps)?,
+                (None, Some(Action::Transaction(transaction))) => {
+                    context.execute_transaction(transaction, inputs, retention_ms, steps, env)?
+                }
+                (None, _) => context.execute(
+                    operation,
+                    Initiator::Client,
+                    inputs,
+                    retention_ms,
+                    steps,
+                    env,
+                )?,
+            };
             if !result.missing_fields.is_empty() {
                 job.script_inputs = Some(inputs);
                 return Ok(result.missing_fields);
@@ -436,8 +467,10 @@ impl Executor {
             result
         };
 
-        let ExecResult { outcome, changes, docs_delta, .. } = result;
-        if matches!(&outcome.kind, Some(Kind::Page(page)) if page.next.is_some()) {
+        let ExecResult { outcome, changes, docs_delta, transaction_stamps, .. } = result;
+        // After its last page, a backup follows a shard that takes part in batches of transactions.
+        let is_followed = self.last_batch != BatchId::default();
+        if matches!(&outcome.kind, Some(Kind::Page(page)) if page.next.is_some() || is_followed) {
             self.last_dump_at = Some(env.now);
         }
         let is_read = document::is_read(operation);
@@ -458,15 +491,29 @@ impl Executor {
                 outcomes: (job.logged_outcomes..job.outcomes.len()).map(request_outcome).collect(),
             }
         });
-        self.append_entry(
-            Entry { changes, docs_delta, outcomes, ..Entry::default() },
-            context,
-            env,
-        )?;
+        let transaction_info = transaction_stamps
+            .map(|_| TransactionInfo { is_atomic: true, ..TransactionInfo::default() }.into());
+        let entry = Entry { changes, docs_delta, outcomes, transaction_info, ..Entry::default() };
+        self.append_with_stamps(entry, transaction_stamps.unwrap_or(1), context, env)?;
         job.logged_outcomes = job.outcomes.len();
         job.observed_point = context.log.end();
         job.wrote = true;
         Ok(Vec::new())
+    }
+
+    /// Appends an entry that needs the next `stamps` stamps. A stamp is a position in the log, so
+    /// empty entries take up all but the last.
+    fn append_with_stamps(
+        &mut self,
+        entry: Entry,
+        stamps: u64,
+        context: &mut ExecContext<'_>,
+        env: &Env,
+    ) -> storage::Result<()> {
+        for _ in 1..stamps {
+            context.append(&Entry { stamp: context.next_stamp(), ..Entry::default() })?;
+        }
+        self.append_entry(entry, context, env)
     }
 
     /// Gives an entry its stamp and the reading of the retention clock, and appends it to the log.
@@ -479,7 +526,13 @@ impl Executor {
         entry.stamp = context.next_stamp();
         entry.retention_ms = Some(self.retention.record(env.now));
         self.sweeper.track(&entry.changes);
-        context.append(&entry)
+        self.gate.record_entry(&entry);
+        context.append(&entry)?;
+        if let Some(info) = entry.transaction_info {
+            self.last_batch = info.batch.unwrap_or(self.last_batch);
+            info.hold.into_iter().for_each(|hold| self.holds.set(hold));
+        }
+        Ok(())
     }
 }
 
@@ -522,19 +575,6 @@ fn took_effect(outcome: &Outcome) -> bool {
 pub(crate) fn build_reply(request: &ForwardRequest, outcomes: Vec<Outcome>) -> ForwardReply {
     let ForwardRequest { partition, term, origin, number, .. } = *request;
     ForwardReply { partition, term, incarnation: origin.incarnation, number, outcomes }
-}
-
-/// Returns the request for the search service, if the batch is a search in an existing search
-/// context. Its snapshot is already fixed, so it needs no executor and no round.
-pub(crate) fn as_context_search(request: &ForwardRequest) -> Option<Box<ShardSearch>> {
-    let search = document::as_search(&request.operations).filter(|it| it.context.is_some())?;
-    Some(build_shard_search(request, search).into())
-}
-
-fn build_shard_search(request: &ForwardRequest, search: &Search) -> ShardSearch {
-    let reply_to = request.origin.node;
-    let reply = build_reply(request, Vec::new());
-    ShardSearch { reply_to, reply, search: search.clone(), point: SeqNo(0), may_lag: false }
 }
 
 /// Sends a reply with no outcomes, which tells the coordinator that this node cannot serve the

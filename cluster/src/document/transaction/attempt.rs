@@ -1,0 +1,250 @@
+//! Executes the items of one transaction in the workspaces, and can undo them.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use pawl_proto::operation::Action;
+use pawl_proto::outcome::Kind;
+use pawl_proto::rejection::Reason;
+use pawl_proto::{
+    Conflict, Document, Empty, Index, IndexId, InferredField, Operation, Outcome, PartitionId,
+    Rejection, RowChange, Stamp, Transaction,
+};
+use pawl_search::Mapping;
+
+use super::{Failure, TransactionContext, Workspace, needed_rows, too_large};
+use crate::document::write::STEPS_PER_FIELD;
+use crate::document::{
+    self, ExecResult, Initiator, OperationContext, PartitionKind, STEPS_PER_OPERATION,
+};
+use crate::limits::{MAX_TRANSACTION_BYTES, MAX_TRANSACTION_STEPS};
+use crate::log::{Log, Overlay};
+use crate::storage::key;
+
+/// A row as it was before the transaction first changed it.
+type OriginalRows = BTreeMap<(PartitionId, Bytes), Option<Bytes>>;
+
+/// A transaction in progress.
+pub(super) struct Attempt<'a> {
+    transaction: &'a Transaction,
+    pub context: TransactionContext<'a>,
+    /// The value of `context.steps` when the transaction began.
+    first_step: u64,
+    original_rows: OriginalRows,
+    /// The `next_stamp` and `docs_delta` of each workspace before the transaction's first write.
+    original_counts: BTreeMap<PartitionId, (Stamp, i32)>,
+    /// For each index that lacks fields: those fields, and its mapping as it would be with them.
+    new_fields: BTreeMap<IndexId, (Vec<InferredField>, Mapping)>,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(transaction: &'a Transaction, context: TransactionContext<'a>) -> Self {
+        Self {
+            transaction,
+            first_step: *context.steps,
+            context,
+            original_rows: BTreeMap::new(),
+            original_counts: BTreeMap::new(),
+            new_fields: BTreeMap::new(),
+        }
+    }
+
+    /// Returns the workspace of the item at `position`.
+    pub fn workspace(&self, position: usize) -> &Workspace {
+        &self.context.workspaces[&self.transaction.items[position].partition]
+    }
+
+    /// Returns the index of the item at `position`, with its mapping.
+    pub fn index(&self, position: usize) -> (&'a Index, &'a Mapping) {
+        (self.context.indices)(self.transaction.items[position].partition.index)
+            .expect("the caller has checked that the indices exist")
+    }
+
+    /// Executes an operation on the document of the item at `position`.
+    ///
+    /// If the document has new fields, the operation continues as if the mapping had them. They
+    /// are proposed only if the whole transaction succeeds, so a rejected one sets no field's type.
+    pub fn execute(&mut self, position: usize, operation: &Operation) -> Result<Outcome, Failure> {
+        let fail = |reason| Failure::of_item(position, reason);
+        let stores = matches!(operation.action, Some(Action::Index(_) | Action::Update(_)));
+        if stores && self.workspace(position).is_disk_full {
+            return Err(fail(Reason::DiskFull(Empty {})));
+        }
+
+        let mut result = self.execute_once(position, operation)?;
+        while !result.missing_fields.is_empty() {
+            self.assume_fields(position, result.missing_fields);
+            result = self.execute_once(position, operation)?;
+        }
+
+        let ExecResult { outcome, changes, docs_delta, .. } = result;
+        let partition = self.transaction.items[position].partition;
+        let workspace = workspace_mut(&mut self.context, partition);
+        workspace.needs_refresh |= operation.refresh();
+        if changes.iter().any(|change| key::is_document(&change.key)) {
+            let counts = (workspace.next_stamp, workspace.docs_delta);
+            self.original_counts.entry(partition).or_insert(counts);
+            // Every write has its own stamp, so that a condition on an earlier one cannot match.
+            workspace.next_stamp.seq_no = workspace.next_stamp.seq_no.next();
+            workspace.docs_delta += docs_delta;
+        }
+        self.change_rows(position, changes);
+
+        match outcome.kind {
+            Some(Kind::Rejected(Rejection { reason: Some(reason) })) => {
+                Err(fail(self.without_undone_stamp(partition, reason)))
+            }
+            _ => Ok(outcome),
+        }
+    }
+
+    fn execute_once(
+        &mut self,
+        position: usize,
+        operation: &Operation,
+    ) -> Result<ExecResult, Failure> {
+        *self.context.steps += STEPS_PER_OPERATION;
+        if *self.context.steps - self.first_step > MAX_TRANSACTION_STEPS {
+            return Err(Failure::from(Reason::Malformed(format!(
+                "the transaction's scripts and updates exceed the limit of \
+                 {MAX_TRANSACTION_STEPS} steps"
+            ))));
+        }
+
+        // Each item gets its own random numbers.
+        let mut inputs = self.context.inputs;
+        inputs.seed.iter_mut().zip(position.to_le_bytes()).for_each(|(byte, it)| *byte ^= it);
+
+        let (index, mapping) = self.index(position);
+        let workspace = &self.context.workspaces[&self.transaction.items[position].partition];
+        let mut context = OperationContext {
+            index,
+            mapping: self.new_fields.get(&index.id).map_or(mapping, |(_, mapping)| mapping),
+            stamp: workspace.next_stamp,
+            initiator: Initiator::Client,
+            now_ms: inputs.now_ms,
+            retention_ms: workspace.retention_ms,
+            kind: PartitionKind::Shard,
+            scripts: self.context.scripts,
+            inputs,
+            steps: self.context.steps,
+            counters: self.context.counters,
+        };
+        let log = Log::default();
+        Ok(document::execute(operation, &mut Overlay::new(&log, &workspace.rows), &mut context)?)
+    }
+
+    fn assume_fields(&mut self, position: usize, fields: Vec<InferredField>) {
+        let (index, mapping) = self.index(position);
+        let (all_fields, mapping) = self.new_fields.entry(index.id).or_insert_with(|| {
+            *self.context.steps += STEPS_PER_FIELD * mapping.field_count() as u64;
+            (Vec::new(), mapping.clone())
+        });
+        fields.iter().for_each(|field| mapping.add_inferred(field));
+        all_fields.extend(fields);
+    }
+
+    /// Removes the stamp from a conflict with an earlier item's write. That write will be undone,
+    /// and a different one may then get its stamp.
+    fn without_undone_stamp(&self, partition: PartitionId, mut reason: Reason) -> Reason {
+        if let Reason::Conflict(Conflict { current: Some(current) }) = &mut reason
+            && self.original_counts.get(&partition).is_some_and(|it| current.stamp >= it.0)
+        {
+            current.stamp = Stamp::default();
+        }
+        reason
+    }
+
+    /// Changes rows on the shard of the item at `position`.
+    pub fn change_rows(&mut self, position: usize, changes: Vec<RowChange>) {
+        let partition = self.transaction.items[position].partition;
+        let workspace = workspace_mut(&mut self.context, partition);
+        for change in changes {
+            let RowChange { key, value } = workspace.replace(change);
+            self.original_rows.entry((partition, key)).or_insert(value);
+        }
+    }
+
+    pub fn check_no_row_is_lost(&self) -> Result<(), Failure> {
+        for (position, item) in self.transaction.items.iter().enumerate() {
+            let is_needed = |key| needed_rows(self.transaction, item).any(|row| row.key == key);
+            if let Some(row) = self.workspace(position).lost.iter().find(|it| is_needed(&it.key)) {
+                return Err(Failure::of_item(position, Reason::Damaged(row.description.clone())));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn check_read_limit(&self) -> Result<(), Failure> {
+        let documents = self.transaction.items.iter().map(|item| {
+            (item.partition, key::document(&item.operation.doc_type, &item.operation.id))
+        });
+        let documents: Vec<_> = documents.collect();
+        self.check_size(documents.iter(), "reads")
+    }
+
+    pub fn check_write_limit(&self) -> Result<(), Failure> {
+        self.check_size(
+            self.original_rows.keys().filter(|(_, key)| key::is_document(key)),
+            "writes",
+        )
+    }
+
+    /// Checks the total size of the current sources of these documents, counting each once.
+    fn check_size<'k>(
+        &self,
+        documents: impl Iterator<Item = &'k (PartitionId, Bytes)>,
+        verb: &str,
+    ) -> Result<(), Failure> {
+        let mut sizes = BTreeMap::new();
+        for address @ (partition, key) in documents {
+            let document = self.context.workspaces[partition].get_decoded::<Document>(key)?;
+            sizes.insert(address, document.map_or(0, |it| it.source().len()));
+        }
+        let is_allowed = sizes.values().sum::<usize>() <= MAX_TRANSACTION_BYTES;
+        is_allowed.then_some(()).ok_or_else(|| too_large(verb).into())
+    }
+
+    pub fn lacks_fields(&self) -> bool {
+        !self.new_fields.is_empty()
+    }
+
+    /// Undoes every change, and returns the fields that each index lacks.
+    pub fn into_new_fields(mut self) -> BTreeMap<IndexId, Vec<InferredField>> {
+        self.undo(|_| true);
+        self.new_fields.into_iter().map(|(index, (fields, _))| (index, fields)).collect()
+    }
+
+    pub fn undo_all_but_fences(&mut self) {
+        self.undo(|key| !key::is_fence(key));
+    }
+
+    fn undo(&mut self, is_undone: impl Fn(&[u8]) -> bool) {
+        for ((partition, key), value) in self.original_rows.extract_if(.., |it, _| is_undone(&it.1))
+        {
+            workspace_mut(&mut self.context, partition).replace(RowChange { key, value });
+        }
+        for (partition, counts) in std::mem::take(&mut self.original_counts) {
+            let workspace = workspace_mut(&mut self.context, partition);
+            (workspace.next_stamp, workspace.docs_delta) = counts;
+        }
+    }
+
+    /// Makes the remaining changes final, and returns their size.
+    pub fn keep_changes(mut self) -> usize {
+        let mut bytes = 0;
+        for (partition, key) in self.original_rows.into_keys() {
+            let workspace = workspace_mut(&mut self.context, partition);
+            bytes += key.len() + workspace.rows.get(&key).map_or(0, Bytes::len);
+            workspace.changed.insert(key);
+        }
+        bytes
+    }
+}
+
+fn workspace_mut<'w>(
+    context: &'w mut TransactionContext<'_>,
+    partition: PartitionId,
+) -> &'w mut Workspace {
+    context.workspaces.get_mut(&partition).expect("every shard of a transaction has a workspace")
+}

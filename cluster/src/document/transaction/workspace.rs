@@ -1,0 +1,100 @@
+//! The rows of one shard that some transactions need, copied into memory and changed there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use pawl_proto::{HeldState, LostRow, RowChange, Stamp};
+use prost::Message;
+
+use crate::limits::MAX_TRANSACTION_ROW_BYTES;
+use crate::log::Overlay;
+use crate::storage::{self, StorageError, decode};
+
+/// Reads the rows that have these keys, and returns them if they total no more than `max_bytes`.
+/// The caller fills in the remaining fields. Fails if a row is damaged but may yet be repaired.
+pub(crate) fn read_held_state<'a>(
+    keys: impl Iterator<Item = &'a Bytes>,
+    max_bytes: u64,
+    overlay: &mut Overlay<'_>,
+) -> storage::Result<HeldState> {
+    let mut state = HeldState::default();
+    for key in keys {
+        match overlay.get(key) {
+            Ok(None) => {}
+            Ok(Some(value)) => {
+                state.total_bytes += value.len() as u64;
+                state.rows.push(RowChange { key: key.clone(), value: Some(value) });
+            }
+            Err(StorageError::Damaged(damage)) if damage.is_lost => {
+                state.lost.push(LostRow { key: key.clone(), description: damage.to_string() });
+            }
+            Err(error) => return Err(error),
+        }
+        if state.total_bytes > MAX_TRANSACTION_ROW_BYTES as u64 {
+            break;
+        }
+    }
+    if state.total_bytes > max_bytes {
+        state.rows = Vec::new();
+    }
+    Ok(state)
+}
+
+/// One shard's part in the execution of one or more transactions.
+#[derive(Debug)]
+pub(crate) struct Workspace {
+    pub(super) rows: BTreeMap<Bytes, Bytes>,
+    pub(super) lost: Vec<LostRow>,
+    /// The keys that finished transactions have changed.
+    pub(super) changed: BTreeSet<Bytes>,
+    pub(super) retention_ms: u64,
+    /// Whether writes that store a document are rejected.
+    pub is_disk_full: bool,
+    /// The stamp of the next write of a document.
+    pub next_stamp: Stamp,
+    /// The change in the number of live documents.
+    pub docs_delta: i32,
+    /// Whether an item has asked for a refresh.
+    pub needs_refresh: bool,
+}
+
+impl From<HeldState> for Workspace {
+    fn from(state: HeldState) -> Self {
+        Self {
+            rows: state.rows.into_iter().filter_map(|row| Some((row.key, row.value?))).collect(),
+            lost: state.lost,
+            changed: BTreeSet::new(),
+            retention_ms: state.retention_ms,
+            is_disk_full: state.is_disk_full,
+            next_stamp: state.first_stamp,
+            docs_delta: 0,
+            needs_refresh: false,
+        }
+    }
+}
+
+impl Workspace {
+    /// Returns the final value of every changed row. A document that fifty transactions have
+    /// changed appears once.
+    pub fn changes(&self) -> Vec<RowChange> {
+        let change =
+            |key: &Bytes| RowChange { key: key.clone(), value: self.rows.get(key).cloned() };
+        self.changed.iter().map(change).collect()
+    }
+
+    pub(super) fn get_decoded<M: Message + Default>(
+        &self,
+        key: &[u8],
+    ) -> storage::Result<Option<M>> {
+        self.rows.get(key).cloned().map(decode).transpose()
+    }
+
+    /// Sets or removes a row, and returns the change that undoes this.
+    pub(super) fn replace(&mut self, RowChange { key, value }: RowChange) -> RowChange {
+        let old = match value {
+            Some(value) => self.rows.insert(key.clone(), value),
+            None => self.rows.remove(&key),
+        };
+        RowChange { key, value: old }
+    }
+}

@@ -1,0 +1,118 @@
+//! Carries out the sequencer's requests. [`crate::partition::holds`] has the rules.
+
+use pawl_proto::{
+    Entry, HeldState, Hold, HoldRequest, NodeId, ParticipantReply, ParticipantRequest,
+    TransactionInfo,
+};
+use prost::Message;
+
+use super::Executor;
+use crate::counters::Counter;
+use crate::env::Env;
+use crate::limits::MAX_TRANSACTION_BATCH_ITEMS;
+use crate::partition::ExecContext;
+use crate::partition::pending_replies::{PendingPayload, PendingReply, ReleaseCondition};
+use crate::storage;
+
+impl Executor {
+    /// Accepts a request from the sequencer, which must be addressed to this executor's term.
+    pub fn submit_participant_request(&mut self, from: NodeId, request: ParticipantRequest) {
+        let is_valid = |hold: &HoldRequest| {
+            !hold.rows.is_empty() && hold.stamps as usize <= MAX_TRANSACTION_BATCH_ITEMS
+        };
+        if request.hold.as_ref().is_none_or(is_valid) {
+            self.holds.accept(from, request);
+        }
+    }
+
+    /// Ends the current hold if the sequencer has asked for that, and requeues the jobs that were
+    /// waiting for it. This does not wait for room in the log.
+    pub(super) fn end_hold(
+        &mut self,
+        context: &mut ExecContext<'_>,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        if let Some((entry, needs_refresh)) = self.holds.ending_entry() {
+            self.append_entry(entry, context, env)?;
+            if needs_refresh {
+                self.visibility.refresh(context.log.end(), env.now);
+            }
+            for job in self.holds.take_waiting().rev() {
+                let queue =
+                    if job.needs_log() { &mut self.write_queue } else { &mut self.read_queue };
+                queue.push_front(job);
+            }
+        }
+        if let Some(pending) = self.holds.pending.take_if(|it| it.request.hold.is_none()) {
+            self.reply_to_sequencer(pending.from, pending.reply(), context, env);
+        }
+        Ok(())
+    }
+
+    /// Begins the hold that the sequencer has asked for, if any, unless jobs that waited for the
+    /// previous one have yet to run. A repeated request only gets the rows again.
+    pub(super) fn begin_hold(
+        &mut self,
+        context: &mut ExecContext<'_>,
+        steps: &mut u64,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        let Some(pending) = &self.holds.pending else { return Ok(()) };
+        let ParticipantRequest { batch, hold: Some(request), .. } = &pending.request else {
+            return Ok(());
+        };
+        let (from, reply, max_bytes) = (pending.from, pending.reply(), request.max_bytes);
+
+        if !self.holds.is_holding() {
+            let mut next_jobs = self.read_queue.front().into_iter().chain(self.write_queue.front());
+            // The decision cannot be refused later, so this is where a full log slows transactions.
+            if next_jobs.any(|job| job.has_waited_for_hold)
+                || !context.has_room()
+                || context.backlog.is_node_exhausted()
+            {
+                return Ok(());
+            }
+            let hold = Hold {
+                batch: *batch,
+                rows: request.rows.clone(),
+                first_stamp: context.next_stamp(),
+            };
+            let stamps = request.stamps.into();
+            let info = TransactionInfo { hold: Some(hold), ..TransactionInfo::default() };
+            let entry = Entry { transaction_info: Some(info.into()), ..Entry::default() };
+            self.append_with_stamps(entry, stamps, context, env)?;
+            env.counters.increment(Counter::Holds);
+        }
+
+        // If a row is being repaired, the request stays pending.
+        let Hold { rows, first_stamp, .. } = self.holds.hold();
+        let retention_ms = self.retention.reading_ms(env.now);
+        let keys = rows.iter().map(|row| &row.key);
+        if let Ok((state, _)) =
+            storage::catch_damage(context.read_held_state(keys, max_bytes, retention_ms, steps))?
+        {
+            let state = Some(HeldState { first_stamp: *first_stamp, ..state });
+            self.holds.pending = None;
+            self.reply_to_sequencer(from, ParticipantReply { state, ..reply }, context, env);
+        }
+        Ok(())
+    }
+
+    /// Sends a reply once the whole log is committed. It needs no round: what it reports stays true
+    /// until the sequencer's next request, whichever copy is primary by then.
+    fn reply_to_sequencer(
+        &mut self,
+        to: NodeId,
+        reply: ParticipantReply,
+        context: &ExecContext<'_>,
+        env: &Env,
+    ) {
+        let bytes = size_of::<PendingReply>() + reply.encoded_len();
+        if self.pending_replies.admits(bytes) {
+            let payload = PendingPayload::ToSequencer(to, reply.into());
+            let condition = ReleaseCondition::Commit(context.log.end());
+            self.pending_replies
+                .push(PendingReply { payload, bytes, held_since: env.now }, condition);
+        }
+    }
+}
