@@ -7,8 +7,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use pawl_cluster::Catalog;
 use pawl_cluster::counters::Counter;
 use pawl_cluster::timing::{JOURNAL_STALL_TIMEOUT, PEER_TIMEOUT, RESIGN_TIMEOUT, TICK};
+use pawl_proto::{PartitionId, ShardConfig};
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
 use tokio::sync::mpsc::UnboundedSender;
@@ -531,6 +533,7 @@ impl Nemesis {
         let target = || match self.plan.workload {
             Workload::Documents => self.copies(0, cluster).map(|it| (it.term, it.primary)),
             Workload::Locks => self.leader(),
+            Workload::Transactions => self.sequencer(cluster).map(|it| (it.term, it.primary)),
         };
         let Some((term, primary)) = (remaining > 0).then(target).flatten() else { return };
         match crash_at {
@@ -551,7 +554,13 @@ impl Nemesis {
 
     /// Picks the target of a fault: a shard's primary half of the time, and otherwise any member.
     /// Under the lock workload, the Raft leader is picked first, with a probability of one half.
+    /// So is the sequencer under the transaction workload, with one third.
     fn pick_victim(&mut self, cluster: &SimCluster) -> usize {
+        if let Some(sequencer) = self.sequencer(cluster)
+            && self.rng.random_ratio(1, 3)
+        {
+            return sequencer.primary;
+        }
         if let Some((_, leader)) = self.leader()
             && self.plan.workload == Workload::Locks
             && self.rng.random()
@@ -580,11 +589,24 @@ impl Nemesis {
         }
     }
 
-    /// Returns the in-sync copies of a shard of `docs`, in the latest term that any node knows.
+    /// Returns the in-sync copies of a shard of `docs`.
     fn copies(&self, shard: usize, cluster: &SimCluster) -> Option<InSyncCopies> {
+        self.in_sync_copies(|catalog| catalog.index_named("docs")?.shards.get(shard), cluster)
+    }
+
+    fn sequencer(&self, cluster: &SimCluster) -> Option<InSyncCopies> {
+        self.in_sync_copies(|catalog| catalog.shard(PartitionId::SEQUENCER), cluster)
+    }
+
+    /// Returns the in-sync copies of a shard, in the latest term that any node knows.
+    fn in_sync_copies(
+        &self,
+        shard: impl Fn(&Catalog) -> Option<&ShardConfig>,
+        cluster: &SimCluster,
+    ) -> Option<InSyncCopies> {
         let known = cluster.clients().into_iter().filter_map(|client| {
             let catalog = client.catalog();
-            let shard = &catalog.index_named("docs")?.shards[shard];
+            let shard = shard(&catalog)?;
             let machine = |node| catalog.members.get(&node)?.info.name[1..].parse().ok();
             let replicas = shard.in_sync.iter().filter(|it| **it != shard.primary);
             let replicas = replicas.filter_map(|it| machine(it.node)).collect();

@@ -17,6 +17,8 @@ pub enum Workload {
     Documents,
     /// Leases and fences, with faults aimed at the Raft leader too.
     Locks,
+    /// Transactions beside other operations, with faults aimed at the sequencer too.
+    Transactions,
 }
 
 /// Whether a run takes and restores backups. Most runs do not do both, which keeps seeds cheap.
@@ -84,7 +86,10 @@ impl SimPlan {
             seed,
             nodes: pick(rng, &[3, 3, 5]),
             spares: if faults.contains(&Fault::Join) { 2 } else { 0 },
-            shards: pick(rng, &[1, 1, 2, 3]),
+            shards: pick(
+                rng,
+                if workload == Workload::Transactions { &[1, 2, 3, 4] } else { &[1, 1, 2, 3] },
+            ),
             replicas: pick(rng, &[2, 2, 2, 2, 1]),
             sizes: Sizes {
                 journal_segment_bytes: pick(rng, &[4000, 30_000, 1 << 20]),
@@ -107,13 +112,20 @@ impl SimPlan {
             },
             rebuild_delay_ms: pick(rng, &[500, 2000, 60_000]),
             step_ms: 5,
-            network_latency_ms: pick(rng, &[20, 50, 150]),
+            // A transaction takes several round trips, so a slow network would leave time for few.
+            network_latency_ms: match workload {
+                Workload::Transactions => pick(rng, &[10, 10, 20, 50, 150]),
+                _ => pick(rng, &[20, 50, 150]),
+            },
             disk_latency_ms: pick(rng, &[1, 8, 25]),
             clock_drift: pick(rng, &[0.0, 0.01, 0.2]),
             clients: match (workload, rng.random_range(3..=8_usize)) {
                 (Workload::Documents, count) => vec![Role::Writer; count],
                 (Workload::Locks, count) => {
                     [vec![Role::Locker; count + 2], vec![Role::Watcher]].concat()
+                }
+                (Workload::Transactions, count) => {
+                    [vec![Role::Transactor; count + 2], vec![Role::Writer]].concat()
                 }
             },
             client_options: ClientOptions {
@@ -129,9 +141,9 @@ impl SimPlan {
             duplication_rate: pick(rng, &[0.0, 0.02, 0.2]),
             writes_by_query: workload == Workload::Documents && rng.random_ratio(1, 3),
             backups: match (workload, rng.random_range(0..8)) {
-                (Workload::Documents, 0) => BackupMode::TakeAndRestore,
-                (Workload::Documents, 1..4) => BackupMode::Take,
-                _ => BackupMode::None,
+                (Workload::Locks, _) | (_, 4..) => BackupMode::None,
+                (_, 0) => BackupMode::TakeAndRestore,
+                _ => BackupMode::Take,
             },
             faults,
         }

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use pawl_cluster::counters::Counter;
-use pawl_proto::IndexId;
 use rand::SeedableRng;
 use tokio::sync::mpsc::unbounded_channel;
 
@@ -18,7 +17,7 @@ use super::operator::{IndeterminateReplicaCounts, run_operator};
 use super::{BackupMode, SimCluster, SimPlan, Workload, restore};
 use crate::Rng;
 use crate::http::{HttpResponse, NodeClients};
-use crate::workload::{self, History, WorkloadClient, backup, by_query};
+use crate::workload::{self, History, WorkloadClient, backup, by_query, transactions};
 
 pub(super) const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the healed cluster may take to turn green, serve requests and converge.
@@ -59,6 +58,9 @@ pub fn run(workload: Workload, seed: u64) -> Result<SimReport> {
         async move {
             let mut nodes = connect();
             workload::create_indices(&mut nodes, plan.shards, plan.replicas).await;
+            if workload == Workload::Transactions {
+                transactions::open_accounts(&mut nodes, &history).await;
+            }
             is_set_up.set(true);
 
             let mut rngs = (0..).map(|number| Rng::seed_from_u64(plan.seed << 8 | number));
@@ -237,7 +239,6 @@ fn expected_copy_counts(
         let replicas = index.settings.replicas.filter(is_requested)?;
         copies.extend(index.shards.iter().map(|_| replicas + 1));
     }
-    let internal = catalog.index(IndexId::INTERNAL);
-    copies.extend(internal.map(|index| catalog.configured_copies(index) as u32));
+    copies.extend(catalog.internal_indices().map(|index| catalog.configured_copies(index) as u32));
     Some(copies)
 }

@@ -1,6 +1,7 @@
 //! One client of the workload, and the steps that it performs on documents.
 //!
-//! The steps on locks are in `locks/steps.rs`, and those on new fields in `fields.rs`.
+//! The steps on locks are in `locks/steps.rs`, those on new fields in `fields.rs`, and transactions
+//! in `transactions/`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,10 +19,10 @@ use crate::http::{HttpResponse, NoResponse, NodeClients};
 
 /// The number of steps after which the clients move on to new documents, which keeps each
 /// document's history short enough to check.
-const STEPS_PER_GENERATION: u64 = 100;
+pub(super) const STEPS_PER_GENERATION: u64 = 100;
 /// The distance between the values of consecutive steps, so that increments never turn one step's
 /// value into another's.
-const VALUE_SPACING: u64 = 1000;
+pub(super) const VALUE_SPACING: u64 = 1000;
 
 /// How the clients behave.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +46,8 @@ pub enum Role {
     Locker,
     /// Lists the holders and waiters of the locks.
     Watcher,
+    /// Runs transactions, and reads and writes their documents in other ways too.
+    Transactor,
 }
 
 /// What a response, or the lack of one, says about whether a request took effect.
@@ -88,6 +91,7 @@ impl WorkloadClient {
                 Role::Writer => self.document_step(self.history.next_step()).await,
                 Role::Locker => self.lock_step(self.history.next_step()).await,
                 Role::Watcher => self.watch().await,
+                Role::Transactor => self.transaction_step(self.history.next_step()).await,
             }
             let pause = self.rng.random_range(0..=self.options.max_think_ms);
             tokio::time::sleep(Duration::from_millis(pause)).await;
@@ -245,7 +249,7 @@ impl WorkloadClient {
         let scroll = if self.rng.random_bool(0.3) { "scroll=2s&size=100" } else { "" };
         let body = json!({ "query": { "ids": { "values": [id] } }, "version": true });
         let request = format!("POST /{index}/_search?{scroll} {body}");
-        let Completion::Definite(json) = self.send(&request, &[]).await else { return None };
+        let json = self.search_hits(&request).await?;
         match json["hits"]["hits"].as_array().map(Vec::as_slice) {
             Some([]) => return Some(json!({ "found": false })),
             Some([hit]) => {
@@ -253,8 +257,20 @@ impl WorkloadClient {
                     json!({ "found": true, "_version": hit["_version"], "_source": hit["_source"] }),
                 );
             }
-            None if json["error"]["type"] == "search_context_missing_exception" => {}
             _ => self.record_anomaly(&request, &json),
+        }
+        None
+    }
+
+    /// Sends a search, and returns its response if that has hits. It may have none because a node
+    /// that held its search context has failed.
+    pub(super) async fn search_hits(&mut self, request: &str) -> Option<Value> {
+        let Completion::Definite(json) = self.send(request, &[]).await else { return None };
+        if json["hits"]["hits"].is_array() {
+            return Some(json);
+        }
+        if json["error"]["type"] != "search_context_missing_exception" {
+            self.record_anomaly(request, &json);
         }
         None
     }
@@ -452,7 +468,7 @@ fn classify(status: u16, json: Value) -> Completion {
     }
 }
 
-fn append_body(entry: u64) -> Value {
+pub(super) fn append_body(entry: u64) -> Value {
     let script =
         json!({ "source": "ctx._source.entries.add(params.entry)", "params": { "entry": entry } });
     json!({ "script": script, "upsert": { "entries": [entry] } })

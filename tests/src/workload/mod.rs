@@ -35,6 +35,8 @@
 //!   must be searchable, and every rejected value must be incompatible with the final type.
 //! - Other clients take **locks** (`locks/`), stall while they hold them, and write with their
 //!   fencing tokens. The checkers cover exclusion, expiry, queue order and fencing.
+//! - Others run [`transactions`] on lists and bank accounts. A cycle checker verifies that they are
+//!   strictly serializable, and every way of reading the accounts must find the same total.
 //! - In the simulator, one more client updates and deletes [by query](by_query), and another takes
 //!   [backups](backup).
 //! - At the end, [`search`] must agree with get on every document.
@@ -68,6 +70,7 @@ mod locks;
 mod register;
 pub mod search;
 mod span;
+pub mod transactions;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
@@ -99,6 +102,9 @@ struct HistoryData {
     lists: BTreeMap<String, list_append::ListHistory>,
     fields: fields::FieldHistory,
     locks: locks::LockHistory,
+    appends: transactions::AppendHistory,
+    /// Whether the bank's accounts have been created.
+    has_accounts: bool,
     by_query: Vec<by_query::ByQueryTrial>,
     backups: Vec<backup::BackupRecord>,
     acknowledged: AcknowledgedWrites,
@@ -160,7 +166,8 @@ impl History {
         self.record().statuses.clone()
     }
 
-    /// How often each case of backups, inferred fields and requests by query was reached.
+    /// How often each case of transactions, backups, inferred fields and requests by query was
+    /// reached.
     pub fn coverage(&self) -> BTreeMap<&'static str, u64> {
         self.record().coverage.clone()
     }
@@ -170,11 +177,14 @@ impl History {
     }
 
     /// Records the version and sequence number in the response to a write, or in each item of a
-    /// bulk response.
+    /// bulk response or a transaction.
     fn record_acknowledged(&self, response: &Value) {
         let items = response["items"].as_array().into_iter().flatten();
         let items = items.filter_map(|item| item.as_object()?.values().next());
-        for written in items.chain([response]).filter(|it| it["result"].is_string()) {
+        let documents = response["documents"].as_object().into_iter().flat_map(|it| it.values());
+        for written in
+            items.chain(documents).chain([response]).filter(|it| it["result"].is_string())
+        {
             if let [Some(index), Some(id)] = ["_index", "_id"].map(|key| written[key].as_str())
                 && let Some(version) = written["_version"].as_u64()
                 && let Some(seq_no) = written["_seq_no"].as_u64()
@@ -220,6 +230,7 @@ impl History {
 
         fields::final_read(self, nodes).await;
         locks::final_read(self, nodes).await;
+        transactions::final_read(self, nodes).await;
         by_query::final_read(self, nodes).await;
         backup::final_read(self, nodes).await;
 
@@ -246,6 +257,7 @@ impl History {
                 .check()
                 .map_err(|violation| anyhow::anyhow!("{violation}, in {path}:\n{register}"))?;
         }
+        record.appends.check().map_err(anyhow::Error::msg)?;
         for trial in &record.by_query {
             trial.check().map_err(|violation| anyhow::anyhow!("{violation}, in {trial:?}"))?;
         }

@@ -21,7 +21,11 @@ const WORKLOAD_CASES: &str = "backups, backup pages after the first of a shard, 
     restores, faults during restores, documents restored, \
     documents updated by query, documents deleted by query, conflicts in requests by query, \
     requests by query with an unknown outcome, resent requests by query that got a response, \
-    values rejected by an inferred field, inferred fields widened";
+    values rejected by an inferred field, inferred fields widened, \
+    transaction scripts, transactions repeated under their key, atomic bulks, \
+    atomic bulks rejected by a check, searches of transactions' lists, transfers, \
+    transfers rejected for lack of money, totals read by a transaction, totals read by a search, \
+    totals read by a scroll, totals read at a point in time, backups of a shard brought to a cut";
 
 /// The counters that may stay at zero. No fault in a run damages a row on every copy, and a
 /// resignation is too rare for a small sample. Directed tests cover both.
@@ -29,7 +33,7 @@ const UNCOVERED: [Counter; 2] = [Counter::RowsLost, Counter::Resignations];
 
 #[test]
 fn a_sample_of_seeds_upholds_every_guarantee_and_covers_the_rare_paths() {
-    let samples = [(Documents, 0..120), (Locks, 0..20)];
+    let samples = [(Documents, 0..120), (Locks, 0..20), (Transactions, 0..40)];
     let coverage =
         samples.map(|(workload, seeds)| sim::run_seeds(workload, seeds, 2, 1, false).unwrap());
 
@@ -48,5 +52,6 @@ fn the_same_seed_gives_the_same_run() {
     // Run in parallel, so that anything that depends on real timing is likely to differ.
     sim::run_seeds(Documents, 120..136, 4, 1, true).unwrap();
     sim::run_seeds(Locks, 20..22, 2, 1, true).unwrap();
+    sim::run_seeds(Transactions, 40..44, 2, 1, true).unwrap();
     assert!(sim::run(Documents, 1).unwrap() != sim::run(Documents, 2).unwrap());
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{Backup, INDICES, source};
+use crate::workload::transactions::is_transactional;
 use crate::workload::{AcknowledgedWrites, path};
 
 /// One version of a document.
@@ -75,7 +76,9 @@ impl BackupRecord {
             if !document.was_committed(path) {
                 return Err(format!("{path} has a state that was never committed: {document:?}"));
             }
-            if acknowledged.get(path).is_some_and(|writes| document.is_behind_its_shard(writes)) {
+            // A transaction's sequence numbers are reserved some time before it is applied.
+            let writes = acknowledged.get(path).filter(|_| !is_transactional(path));
+            if writes.is_some_and(|writes| document.is_behind_its_shard(writes)) {
                 return Err(format!("{path} is older than the rest of its shard: {document:?}"));
             }
         }
@@ -85,13 +88,13 @@ impl BackupRecord {
 
 impl BackedUpDocument {
     /// Whether the document's final state equals the backed-up state or could have followed it.
-    /// Only registers and the documents of requests by query are ever deleted.
+    /// Only registers, accounts and the documents of requests by query are ever deleted.
     fn was_committed(&self, path: &str) -> bool {
         match &self.final_state {
             Some(final_state) => {
                 *final_state == self.state || final_state.version > self.state.version
             }
-            None => ["/_doc/r", "/_doc/q"].iter().any(|kind| path.contains(kind)),
+            None => ["/_doc/r", "/_doc/a", "/_doc/q"].iter().any(|kind| path.contains(kind)),
         }
     }
 

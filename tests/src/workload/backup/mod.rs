@@ -11,6 +11,8 @@
 //!    and list, and so goes through their checkers.
 //! 3. It has each shard as of one point in that shard's log.
 //!
+//! The checkers of [`transactions`] also require it to have each of them whole or not at all.
+//!
 //! A restored cluster must then have the same documents, versions, tombstones and idempotency keys
 //! as the backup.
 
@@ -34,7 +36,7 @@ use tokio::time::sleep;
 pub(super) use self::check::BackupRecord;
 pub use self::restore::{check_restored, restore};
 use super::register::{RegisterOp, RegisterResult};
-use super::{History, get_all, list_append, path};
+use super::{History, get_all, list_append, path, transactions};
 use crate::Rng;
 use crate::http::{HttpResponse, NoResponse, NodeClients};
 
@@ -143,6 +145,10 @@ pub(super) async fn final_read(history: &History, nodes: &mut NodeClients) {
 /// Records a backup as a get of each register and list in it, lasting from `start` until now. Their
 /// checkers then find any content that was never written, or that a failover undid.
 fn record_as_reads(history: &History, backup: &Backup, start: i64) {
+    let docs = backup.partitions.iter().filter(|partition| partition.index == "docs");
+    let sources = docs.flat_map(PartitionDump::documents).map(|(id, it)| (id, source(&it)));
+    transactions::record_backup(history, &sources.collect::<Vec<_>>(), start);
+
     let end = history.logical_time();
     let mut record = history.record();
     for partition in &backup.partitions {

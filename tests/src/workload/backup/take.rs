@@ -1,24 +1,45 @@
 //! The requests that take a backup.
 
-use pawl_proto::{BackupMetadata, Dump, DumpPage};
+use pawl_proto::{BackupMetadata, BatchId, Dump, DumpPage};
 use prost::Message;
 
 use super::{Backup, INDICES, PartitionDump, send};
 use crate::http::{HttpResponse, NoResponse, NodeClients};
 use crate::workload::History;
 
-/// Takes a backup, retrying until it is complete. Like `pawl backup`, reads the metadata again at
-/// the end.
+/// Takes a backup, retrying until it is complete. Like `pawl backup`, brings the shards to one cut
+/// and then reads the metadata again.
 pub async fn take(nodes: &mut NodeClients, history: &History, page_bytes: u64) -> Backup {
     let mut partitions = Vec::new();
     for index in read_metadata(nodes, history).await.indices {
         let shards = (0..index.shards.len()).map(|shard| shard.to_string());
         for name in shards.chain(["locks".into()]) {
             let path = format!("/_backup/{}/{name}", index.id);
-            let pages = read_pages(nodes, history, &path, page_bytes).await;
-            partitions.push(PartitionDump { index: index.name.clone(), name, pages });
+            let mut pages = Vec::new();
+            read_pages(nodes, history, &path, page_bytes, None, &mut pages).await;
+            partitions.push((path, PartitionDump { index: index.name.clone(), name, pages }));
         }
     }
+
+    // A shard that has to be read again moves the cut.
+    let mut cut = None;
+    loop {
+        let last_batch = |dump: &PartitionDump| dump.pages.last()?.end.as_ref()?.last_batch;
+        let latest = partitions.iter().filter_map(|(_, dump)| last_batch(dump)).max();
+        if latest == cut {
+            break;
+        }
+        cut = latest;
+        for (path, dump) in &mut partitions {
+            let before = last_batch(dump);
+            read_pages(nodes, history, path, page_bytes, cut, &mut dump.pages).await;
+            history.count_coverage(
+                "backups of a shard brought to a cut",
+                (last_batch(dump) > before).into(),
+            );
+        }
+    }
+    let partitions = partitions.into_iter().map(|(_, dump)| dump).collect();
     Backup { metadata: read_metadata(nodes, history).await, partitions }
 }
 
@@ -35,18 +56,27 @@ async fn read_metadata(nodes: &mut NodeClients, history: &History) -> BackupMeta
     }
 }
 
+/// Adds to `pages`, up to and including the next page that ends the partition.
 async fn read_pages(
     nodes: &mut NodeClients,
     history: &History,
     path: &str,
     bytes: u64,
-) -> Vec<DumpPage> {
-    let mut pages: Vec<DumpPage> = Vec::new();
-    while pages.last().is_none_or(|page| page.next.is_some()) {
-        let after = pages.last().and_then(|page| page.next.clone());
-        match send(nodes, "POST", path, &Dump { after, bytes, cut: None }).await {
+    cut: Option<BatchId>,
+    pages: &mut Vec<DumpPage>,
+) {
+    loop {
+        let after = pages.last().and_then(|page| page.next.clone().or(page.end.clone()));
+        match send(nodes, "POST", path, &Dump { after, bytes, cut }).await {
             Ok(HttpResponse { status: 200, bytes, .. }) => {
+                history.count_coverage(
+                    "backup pages after the first of a shard",
+                    (!pages.is_empty()).into(),
+                );
                 pages.push(DumpPage::decode(bytes).expect("a page decodes"));
+                if pages.last().is_some_and(|page| page.next.is_none()) {
+                    return;
+                }
             }
             // The log no longer reaches back to the previous page, so the shard must be read again.
             Ok(HttpResponse { status: 410, .. }) => {
@@ -59,8 +89,6 @@ async fn read_pages(
             }
         }
     }
-    history.count_coverage("backup pages after the first of a shard", pages.len() as u64 - 1);
-    pages
 }
 
 /// Records an anomaly unless the failure is one that `pawl backup` retries.

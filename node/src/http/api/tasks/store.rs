@@ -20,8 +20,7 @@ use pawl_proto::operation::{Action, Condition};
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{
-    Delete, Empty, Get, Idempotency, IndexId, Operation, Rejection, Script,
-    Stamp, Update, update,
+    Delete, Empty, Get, Idempotency, IndexId, Operation, Rejection, Script, Stamp, Update, update,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
