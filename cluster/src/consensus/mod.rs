@@ -88,4 +88,6 @@ pub(crate) use proposer::{MetadataProposer, status};
 pub(crate) use raft::Consensus;
 pub(crate) use removed_nodes::close_removed_node_sessions;
 pub(crate) use salvage::salvage;
+#[cfg(test)]
+pub(crate) use salvage::salvage_catalog;
 pub use salvage::{SalvageError, SalvageOptions, SalvageReport};

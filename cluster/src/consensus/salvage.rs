@@ -87,6 +87,26 @@ pub(crate) fn salvage(
     state.leases.skip_tokens(SALVAGE_JUMP);
 
     let catalog = Arc::make_mut(&mut state.catalog);
+    let report = SalvageReport { position, ..salvage_catalog(catalog, me, options, local_copies)? };
+    for index in catalog.indices.keys() {
+        state.lock_documents.entry(*index).or_default().applied_state.applied.0 += SALVAGE_JUMP;
+    }
+    let record = Consensus::initial_record(
+        me,
+        position.1 + SALVAGE_JUMP,
+        term + SALVAGE_JUMP,
+        state.encode(),
+    );
+    Ok((record, report))
+}
+
+/// Removes the lost members, and leaves each shard with the copies that it can continue from.
+pub(crate) fn salvage_catalog(
+    catalog: &mut Catalog,
+    me: NodeId,
+    options: &SalvageOptions,
+    local_copies: &BTreeMap<CopyId, bool>,
+) -> Result<SalvageReport, SalvageError> {
     catalog.members.get_mut(&me).ok_or(SalvageError::NoCluster)?.leaving = false;
     for name in options.lost.iter().collect::<BTreeSet<_>>() {
         let node = catalog.member_named(name).map(|member| member.info.id).filter(|id| *id != me);
@@ -96,9 +116,8 @@ pub(crate) fn salvage(
     catalog.last_copy.0 += SALVAGE_JUMP;
 
     let survivors = catalog.members.values().map(|member| member.info.name.clone()).collect();
-    let mut report = SalvageReport { position, survivors, ..SalvageReport::default() };
+    let mut report = SalvageReport { survivors, ..SalvageReport::default() };
     for index in catalog.indices.values_mut() {
-        state.lock_documents.entry(index.id).or_default().applied_state.applied.0 += SALVAGE_JUMP;
         for (number, shard) in index.shards.iter_mut().enumerate() {
             keep_survivors(shard);
 
@@ -127,15 +146,7 @@ pub(crate) fn salvage(
         }
     }
     replace_lost_sequencer(catalog, me);
-    Ok((
-        Consensus::initial_record(
-            me,
-            position.1 + SALVAGE_JUMP,
-            term + SALVAGE_JUMP,
-            state.encode(),
-        ),
-        report,
-    ))
+    Ok(report)
 }
 
 /// Gives a sequencer that has lost all its in-sync copies an empty copy on this node. Its term has

@@ -46,9 +46,32 @@ fn has_reached_sequencer(raft_index: u64, catalog: &Catalog, peers: &Peers) -> b
 
 #[cfg(test)]
 mod tests {
-    use pawl_proto::{Incarnation, Member, NodeId, NodeSet};
+    use pawl_proto::{
+        Heartbeat, Incarnation, Index, IndexId, Member, NodeId, NodeSet, Placement, ShardConfig,
+    };
 
     use super::*;
+
+    #[test]
+    fn a_deletion_finishes_only_once_every_node_of_the_sequencer_has_seen_it() {
+        let nodes = [NodeId(2), NodeId(3)];
+        let in_sync = nodes.map(|node| Placement { node, ..Placement::default() }).into();
+        let shards = vec![ShardConfig { in_sync, ..ShardConfig::default() }];
+        let mut catalog = Catalog::default();
+        catalog.indices.insert(IndexId::SEQUENCER, Index { shards, ..Index::default() });
+        catalog.members.extend(nodes.map(|node| (node, Member::default())));
+        catalog.pending_deletions = vec![PendingDeletion { raft_index: 7, ..Default::default() }];
+
+        let mut peers = Peers::new(NodeId(1), Incarnation(1));
+        peers.track(nodes.into_iter().zip(["b", "c"]));
+        for node in nodes {
+            assert!(finishable_deletions(&catalog, &peers).is_empty());
+            let heartbeat =
+                Heartbeat { durable_applied_index: 7, hears_you: true, ..Heartbeat::default() };
+            peers.on_heartbeat(node, heartbeat);
+        }
+        assert_eq!(finishable_deletions(&catalog, &peers), [7]);
+    }
 
     #[test]
     fn indices_that_were_deleted_together_finish_deletion_only_together() {

@@ -29,8 +29,6 @@
 mod attempt;
 mod footprint;
 mod script;
-#[cfg(test)]
-mod tests;
 mod workspace;
 
 use std::collections::BTreeMap;

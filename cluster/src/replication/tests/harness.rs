@@ -1,10 +1,11 @@
-//! A cluster of three nodes with one shard, in which the test controls the network, the disks, the
-//! clock and Raft.
+//! A cluster of three nodes, in which the test controls the network, the disks, the clock and Raft.
+//! It has one shard, unless the test supplies its own indices.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::executor::block_on;
 use pawl_proto::peer_message::Kind;
 use pawl_proto::reconfigure::Change;
@@ -13,12 +14,14 @@ use prost::Message;
 
 pub use pawl_proto::copy_fault::Kind as Fault;
 
-use crate::env::Env;
+use crate::env::{Env, SearchEvent};
 use crate::limits::Sizes;
 use crate::metadata::{Catalog, MetaState};
 use crate::replication::local_shards::LocalShards;
 use crate::replication::recovered::RecoveredState;
-use crate::storage::{DiskEvent, JournalJob, MemoryDirectory, Store, Table, TableJob};
+use crate::storage::{
+    DiskEvent, JournalJob, MemoryDirectory, RowReader, Store, Table, TableJob, key,
+};
 use crate::timing::Ticks;
 
 pub const A: usize = 0;
@@ -38,14 +41,22 @@ pub struct TestNode {
     unsynced: Vec<JournalJob>,
     /// While this is set, no new journal record becomes durable.
     pub is_disk_stalled: bool,
+    /// What the node has sent to its search service.
+    pub search_events: Vec<SearchEvent>,
 }
+
+/// Selects messages by their receiver and content.
+type MessageFilter = Box<dyn Fn(usize, &Kind) -> bool>;
 
 pub struct TestCluster {
     pub nodes: Vec<TestNode>,
     pub state: MetaState,
     /// Messages between these pairs of nodes, in either direction, wait in `in_flight`.
     cut_links: BTreeSet<(usize, usize)>,
+    /// These messages wait there too.
+    pub is_delayed: MessageFilter,
     pub in_flight: Vec<(usize, usize, Kind)>,
+    pub delivered: Vec<Kind>,
     /// Proposed configuration changes. They take effect only when the test commits them.
     pub proposals: Vec<Reconfigure>,
     pub proposed_fields: Vec<InferFields>,
@@ -90,16 +101,21 @@ impl TestCluster {
             in_sync: in_sync.iter().copied().map(placement).collect(),
             resigned: false,
         };
-        let member = |node| Member { info: node_info(node, 1), leaving: false };
         let index = Index {
             id: PARTITION.index,
             shards: vec![shard],
             mapping: mapping.into(),
             ..Index::default()
         };
+        Self::with_indices(vec![index])
+    }
+
+    pub fn with_indices(indices: Vec<Index>) -> Self {
+        let member = |node| Member { info: node_info(node, 1), leaving: false };
         let snapshot = MetaSnapshot {
             members: [A, B, C].map(member).into(),
-            indices: vec![index],
+            indices,
+            last_copy: CopyId(100),
             ..MetaSnapshot::default()
         };
         let mut state = MetaState::default();
@@ -112,12 +128,15 @@ impl TestCluster {
             journal: Vec::new(),
             unsynced: Vec::new(),
             is_disk_stalled: false,
+            search_events: Vec::new(),
         };
         let mut cluster = Self {
             nodes: [A, B, C].map(|it| node((it, Arc::default()))).into(),
             state,
             cut_links: BTreeSet::new(),
+            is_delayed: Box::new(|_, _| false),
             in_flight: Vec::new(),
+            delivered: Vec::new(),
             proposals: Vec::new(),
             proposed_fields: Vec::new(),
             replies: BTreeMap::new(),
@@ -290,6 +309,16 @@ impl TestCluster {
     /// Sends operations to a node, addressed to the term in that node's catalog. Returns the
     /// request.
     pub fn send(&mut self, node: usize, operations: Vec<Operation>) -> ForwardRequest {
+        let request = self.new_request(PARTITION, operations);
+        self.retry(node, &request)
+    }
+
+    /// Returns a request with the next request ids, and without a term.
+    pub fn new_request(
+        &mut self,
+        partition: PartitionId,
+        operations: Vec<Operation>,
+    ) -> ForwardRequest {
         let origin = RequestOrigin {
             node: CLIENT,
             incarnation: Incarnation(1),
@@ -297,16 +326,7 @@ impl TestCluster {
         };
         let number = self.next_number;
         self.next_number += operations.len() as u64;
-        self.retry(
-            node,
-            &ForwardRequest {
-                partition: PARTITION,
-                origin,
-                number,
-                operations,
-                ..ForwardRequest::default()
-            },
-        )
+        ForwardRequest { partition, origin, number, operations, ..ForwardRequest::default() }
     }
 
     /// Sends another attempt with the same request id, addressed to the term in the node's catalog.
@@ -321,27 +341,46 @@ impl TestCluster {
 
     /// Delivers an attempt unchanged.
     pub fn deliver_request(&mut self, node: usize, attempt: ForwardRequest) {
+        self.submit_request(node, attempt);
+        self.run_until_idle();
+    }
+
+    /// Like [`Self::deliver_request`], but runs no turn.
+    pub fn submit_request(&mut self, node: usize, attempt: ForwardRequest) {
         self.replies.remove(&attempt.number);
         let TestNode { env, shards, .. } = &mut self.nodes[node];
         shards.on_forward_request(attempt, env).unwrap();
-        self.run_until_idle();
+    }
+
+    pub fn outcomes(&self, request: &ForwardRequest) -> Option<&[Outcome]> {
+        self.replies.get(&request.number).map(Vec::as_slice)
+    }
+
+    /// Returns the stamp of each write in the reply to a write or a transaction.
+    pub fn stamps(&self, request: &ForwardRequest) -> Vec<Stamp> {
+        let outcomes = match self.outcomes(request).unwrap() {
+            [Outcome { kind: Some(outcome::Kind::TransactionResult(result)) }] => &result.outcomes,
+            outcomes => outcomes,
+        };
+        let stamp = |outcome: &Outcome| match &outcome.kind {
+            Some(outcome::Kind::Written(written)) => written.stamp,
+            _ => None,
+        };
+        outcomes.iter().filter_map(stamp).collect()
+    }
+
+    /// Returns the keys in a node's table of a partition that has never been rebuilt.
+    pub fn keys(&self, node: usize, partition: PartitionId) -> Vec<Bytes> {
+        let mut copies = self.state.catalog.shard(partition).unwrap().assigned.iter();
+        let copy = copies.find(|it| it.node == placement(node).node).unwrap().copy;
+        let store = Store::new(&self.nodes[node].env.table, StoreId(copy.0));
+        store.range(key::range_from(Bytes::new())).map(|row| row.unwrap().0).collect()
     }
 
     /// Describes the reply to a request, in a word or two for each outcome. Returns "waiting" if
     /// there is no reply yet, and an empty string if the node asked for a retry.
     pub fn reply_to(&self, request: &ForwardRequest) -> String {
-        let describe = |outcome: &Outcome| match outcome.kind.as_ref().unwrap() {
-            outcome::Kind::Written(written) => format!("wrote {}", written.version.unwrap()),
-            outcome::Kind::Found(found) => format!("found {}", found.document.version),
-            outcome::Kind::Missing(_) => "missing".to_owned(),
-            outcome::Kind::Rejected(Rejection {
-                reason: Some(rejection::Reason::Damaged(message)),
-            }) => message.clone(),
-            _ => "refused".to_owned(),
-        };
-        let describe_all =
-            |outcomes: &Vec<Outcome>| outcomes.iter().map(describe).collect::<Vec<_>>().join(", ");
-        self.replies.get(&request.number).map_or("waiting".to_owned(), describe_all)
+        self.outcomes(request).map_or("waiting".to_owned(), |outcomes| describe_all(outcomes, ", "))
     }
 
     /// Sends one operation, runs until idle, and describes the reply.
@@ -368,11 +407,10 @@ impl TestCluster {
     pub fn run_until_idle(&mut self) {
         loop {
             let busy = [A, B, C].map(|node| self.turn(node));
-            let cut_links = &self.cut_links;
-            let arrived: Vec<_> = self
-                .in_flight
-                .extract_if(.., |(from, to, _)| !cut_links.contains(&(*from, *to)))
-                .collect();
+            let arrives = |(from, to, message): &mut (usize, usize, Kind)| {
+                !self.cut_links.contains(&(*from, *to)) && !(self.is_delayed)(*to, message)
+            };
+            let arrived: Vec<_> = self.in_flight.extract_if(.., arrives).collect();
             if arrived.is_empty() && busy == [false; 3] {
                 return;
             }
@@ -384,8 +422,14 @@ impl TestCluster {
 
     /// Delivers a message, even across a cut link.
     pub fn deliver_message(&mut self, from: usize, to: usize, message: Kind) {
+        self.delivered.push(message.clone());
         let TestNode { env, shards, .. } = &mut self.nodes[to];
         match message {
+            Kind::ParticipantRequest(it) => {
+                shards.on_participant_request(placement(from).node, *it, env)
+            }
+            Kind::ParticipantReply(it) => shards.on_participant_reply(*it, env.now),
+            Kind::DecisionQuery(it) => shards.on_decision_query(it),
             Kind::Replicate(it) => shards.on_replicate(placement(from).node, it, env),
             Kind::Ack(it) => shards.on_ack(&it, env),
             Kind::PullRows(it) => shards.on_pull_rows(it),
@@ -400,8 +444,16 @@ impl TestCluster {
 
     /// Runs one turn on a node and carries out its effects. Returns whether its disk did any work.
     pub fn turn(&mut self, number: usize) -> bool {
-        let TestNode { env, shards, catalog, journal, unsynced, is_disk_stalled, .. } =
-            &mut self.nodes[number];
+        let TestNode {
+            env,
+            shards,
+            catalog,
+            journal,
+            unsynced,
+            is_disk_stalled,
+            search_events,
+            ..
+        } = &mut self.nodes[number];
         shards.advance(catalog, env).unwrap();
         env.is_tick = false;
         for proposal in env.take_proposals() {
@@ -412,7 +464,9 @@ impl TestCluster {
             }
         }
 
+        self.in_flight.extend(env.take_loopback().into_iter().map(|it| (number, number, it)));
         let effects = env.take_effects();
+        search_events.extend(effects.search_events);
         for (to, message) in effects.messages {
             match message {
                 Kind::ForwardReply(reply) => {
@@ -447,6 +501,29 @@ impl TestCluster {
             }
         }
         is_busy
+    }
+}
+
+fn describe_all(outcomes: &[Outcome], separator: &str) -> String {
+    outcomes.iter().map(describe).collect::<Vec<_>>().join(separator)
+}
+
+fn describe(outcome: &Outcome) -> String {
+    match outcome.kind.as_ref().unwrap() {
+        outcome::Kind::Written(written) => format!("wrote {}", written.version.unwrap()),
+        outcome::Kind::Found(found) => format!("found {}", found.document.version),
+        outcome::Kind::Missing(_) => "missing".to_owned(),
+        outcome::Kind::TransactionResult(result) => {
+            let suffix = if result.may_be_unapplied() { ", unconfirmed" } else { "" };
+            describe_all(&result.outcomes, " + ") + suffix
+        }
+        outcome::Kind::ItemRejected(rejected) => format!("item {} refused", rejected.item),
+        outcome::Kind::Rejected(Rejection { reason: Some(reason) }) => match reason {
+            rejection::Reason::Damaged(message) => message.clone(),
+            rejection::Reason::ShardUnavailable(_) => "unavailable".to_owned(),
+            _ => "refused".to_owned(),
+        },
+        _ => "refused".to_owned(),
     }
 }
 

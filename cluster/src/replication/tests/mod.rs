@@ -13,3 +13,4 @@ mod repair;
 mod replies;
 mod restarts;
 mod retention;
+mod transactions;
