@@ -71,7 +71,7 @@ counters! {
     TransactionsSequenced => "transactions.sequenced",
     /// Batches of transactions that this node decided as sequencer.
     TransactionBatches => "transactions.batches",
-    /// Times that the sequencer on this node had a transaction retried, because a shard was unavailable.
+    /// Times that the sequencer on this node had a transaction retried for an unavailable shard.
     TransactionsDeferred => "transactions.deferred",
     /// Decisions that the sequencer on this node took over from an earlier sequencer.
     DecisionsInherited => "transactions.decisions_inherited",
@@ -119,7 +119,7 @@ counters! {
     LockDocumentsExpired => "locks.documents_expired",
     /// Queries executed on this node, counted once for each shard.
     Searches => "search.queries",
-    /// Times that a search from this node pinned its shards, because transactions were changing them.
+    /// Times that a search from this node pinned its shards because of transactions.
     SearchesPinned => "search.pinned",
     /// Search indices on this node that resumed from their checkpoint at startup.
     IndicesResumed => "search.indices_resumed",

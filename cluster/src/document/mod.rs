@@ -40,10 +40,10 @@
 //! # Other files
 //!
 //! `transaction` executes several operations as one, and `check` has the operation that only
-//! transactions use. `routing` maps a document to its shard, `expiry` handles the `ttl` of lock documents, and
-//! `damage` handles rows that no copy can read. `dump`, `restore` and `import` read and write raw
-//! rows for backups and migrations. `script_cache` keeps compiled scripts, and `properties` has the
-//! property-based tests.
+//! transactions use. `routing` maps a document to its shard, `expiry` handles the `ttl` of lock
+//! documents, and `damage` handles rows that no copy can read. `dump`, `restore` and `import` read
+//! and write raw rows for backups and migrations. `script_cache` keeps compiled scripts, and
+//! `properties` has the property-based tests.
 
 mod check;
 mod damage;

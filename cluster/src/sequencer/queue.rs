@@ -28,7 +28,7 @@ pub(super) struct QueuedTransaction {
     pub bytes: usize,
     /// The time and random seed of its scripts, if it has run once and must run again.
     pub script_inputs: Option<ScriptInputs>,
-    /// The most transactions that its batch may have. It is lowered if a batch's rows are too large.
+    /// The most transactions that its batch may have. Lowered if a batch's rows are too large.
     pub max_batch_size: usize,
 }
 

@@ -18,7 +18,7 @@ async fn bench(cluster: &Cluster, flags: &str) -> Result<String, String> {
 #[tokio::test]
 async fn every_load_runs_and_leaves_no_index_behind() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
-    let loads = "index,index-alone,get,hot-counter,lock-cycle,bulk,bulk-stored,overwrite";
+    let loads = "index,index-alone,get,hot-counter,lock-cycle,bulk,bulk-stored,overwrite,transfer";
     let flags = format!("--json --connections 2 --documents 10 --loads {loads}");
     let stdout = bench(&cluster, &flags).await.unwrap();
     let all: Vec<BenchResult> =

@@ -33,6 +33,7 @@ mod search;
 mod search_files;
 mod security;
 mod tasks;
+mod transactions;
 mod transcript;
 mod transfer;
 

@@ -1,4 +1,4 @@
-//! What the two forms of a transaction share: their options, their idempotency key and their errors.
+//! What the two forms of a transaction share: their options, idempotency key and errors.
 
 use bytes::Bytes;
 use hyper::StatusCode;

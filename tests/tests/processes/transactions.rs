@@ -1,0 +1,65 @@
+//! Transactions on real nodes. Their behaviour under faults is tested by the simulator, and by the
+//! chaos run.
+
+use pawl_tests::http::HttpResponse;
+use pawl_tests::process::Cluster;
+use serde_json::{Map, json};
+
+use crate::PAWL;
+use crate::transcript::replay;
+
+fn create_bank(shards: u32) -> String {
+    format!("PUT /bank {}", json!({ "settings": { "number_of_shards": shards } }))
+}
+
+#[tokio::test]
+async fn the_same_rules_hold_on_one_shard_and_on_several() {
+    for shards in [1, 5] {
+        let transcript = include_str!("transcripts/transactions.txt");
+        replay(&format!("{}\n-> 200\n{transcript}", create_bank(shards))).await;
+    }
+}
+
+#[track_caller]
+fn assert_exceeds(response: HttpResponse, limit: &str) {
+    assert!(response.status == 400 && response.text.contains(limit), "{}", response.text);
+}
+
+#[tokio::test]
+async fn a_transaction_is_allowed_up_to_its_limits() {
+    for shards in [1, 5] {
+        let cluster = Cluster::start(PAWL, 1, &[]).await;
+        let mut http = cluster.client(0);
+        http.request(&create_bank(shards)).await;
+        http.request(r#"PUT /bank/_mapping {"dynamic":false}"#).await;
+        let bulk = |ids: std::ops::Range<usize>, action: &str, body: &str| {
+            let items = ids.map(|id| format!("{}\n{body}\n", json!({ action: { "_id": id } })));
+            format!("POST /bank/_bulk?atomic=true {}", items.collect::<String>())
+        };
+        let script = |count: usize, script: &str| {
+            let documents: Map<_, _> =
+                (0..count).map(|id| (format!("d{id}"), json!({ "_id": id }))).collect();
+            format!(
+                "POST /bank/_transaction {}",
+                json!({ "documents": documents, "script": script })
+            )
+        };
+
+        assert_exceeds(http.request(&bulk(0..1001, "index", "{}")).await, "1000 items");
+        assert_exceeds(http.request(&script(1001, "1")).await, "1000 items");
+        assert_eq!(http.request(&bulk(0..1000, "index", "{}")).await.status, 200);
+        assert_eq!(http.request(&script(1000, "ctx.d999._version")).await.json["result"], 1);
+
+        let slow = r#"{"script":"for (int i = 0; i < 100000; i++) {} ctx._source.n = 1"}"#;
+        assert_exceeds(http.request(&bulk(0..1000, "update", slow)).await, "5000000 steps");
+        let large_result = "def s = 'x'; for (int i = 0; i < 20; i++) { s += s } return s";
+        assert_exceeds(http.request(&script(2, large_result)).await, "1048576");
+
+        let four_mib = format!(r#"{{"t":"{}"}}"#, "x".repeat((4 << 20) - 8));
+        assert_exceeds(http.request(&bulk(0..5, "index", &four_mib)).await, "writes more than");
+        assert_eq!(http.request(&bulk(0..4, "index", &four_mib)).await.status, 200);
+        assert_eq!(http.request(&script(4, "ctx.d3._source.t.length()")).await.status, 200);
+        assert_exceeds(http.request(&script(5, "1")).await, "reads more than");
+        assert_eq!(http.request("GET /bank/_doc/4").await.json["_version"], 1);
+    }
+}
