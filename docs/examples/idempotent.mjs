@@ -3,16 +3,17 @@
 //   import { Client, SniffingTransport } from '@elastic/elasticsearch';
 //   const client = new Client({ nodes, Transport: idempotent(SniffingTransport) });
 //
-// Each write and each bulk item gets an idempotency key, unless it has one. The request is resent
-// with the same keys until its outcome is known.
+// Each write, transaction and bulk item gets an idempotency key, unless it has one. The request is
+// resent with the same keys until its outcome is known.
 
 import { randomUUID } from 'node:crypto';
 import { performance } from 'node:perf_hooks';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { URLSearchParams } from 'node:url';
 
 const RESEND_MS = 120_000;
-const WRITE = /\/_(doc|create|update|update_by_query|delete_by_query)(\/|$)/;
+const WRITE = /\/_(doc|create|update|(update|delete)_by_query|transaction)(\/|$)/;
 const NO_ANSWER = ['ConnectionError', 'TimeoutError', 'NoLivingConnectionsError'];
 
 /** The write may have been applied. The same call again would get new keys. */
@@ -26,8 +27,10 @@ export const idempotent = (Transport) =>
     }
 
     async request(params, options = {}) {
-      const { method, path, bulkBody } = params;
-      if (!['GET', 'HEAD'].includes(method) && WRITE.test(path)) {
+      const { method, bulkBody } = params;
+      const [path, query] = params.path.split('?');
+      const isAtomicBulk = path.endsWith('/_bulk') && [query, params.querystring, options.querystring].some(isAtomic);
+      if (!['GET', 'HEAD'].includes(method) && (WRITE.test(path) || isAtomicBulk)) {
         const headers = { ...options.headers };
         if (!Object.keys(headers).some((name) => name.toLowerCase() === 'idempotency-key')) {
           headers['idempotency-key'] = randomUUID();
@@ -55,6 +58,10 @@ export const idempotent = (Transport) =>
       }
     }
   };
+
+function isAtomic(query) {
+  return ['true', '1', ''].includes(new URLSearchParams(query ?? '').get('atomic')?.toLowerCase());
+}
 
 function ndjson(body, serializer) {
   if (!Array.isArray(body)) return body.pipe ? text(body) : body.toString();

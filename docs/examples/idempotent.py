@@ -2,8 +2,8 @@
 
     client = Elasticsearch(urls, transport_class=IdempotentTransport)
 
-The transport adds an idempotency key to each write and bulk item that has none. It
-resends the request with the same keys until the outcome is known, or until
+The transport adds an idempotency key to each write, transaction and bulk item that has
+none. It resends the request with the same keys until the outcome is known, or until
 RESEND_SECONDS have passed.
 """
 
@@ -16,7 +16,8 @@ from typing import Any
 import elastic_transport as et
 
 RESEND_SECONDS = 120
-WRITE = re.compile(r"/_(doc|create|update|update_by_query|delete_by_query)(/|$)")
+WRITE = re.compile(r"/_(doc|create|update|(update|delete)_by_query|transaction)(/|$)")
+ATOMIC_BULK = re.compile(r"/_bulk\?(.*&)?atomic(=(true|1)?)?(&|$)", re.IGNORECASE)
 
 
 class OutcomeUnknownError(Exception):
@@ -27,7 +28,8 @@ class IdempotentTransport(et.Transport):
     def perform_request(self, method: str, target: str, **request: Any) -> Any:
         path = target.partition("?")[0]
         headers = request["headers"] = et.HttpHeaders(request.get("headers"))
-        if method not in ("GET", "HEAD") and WRITE.search(path):
+        takes_one_key = WRITE.search(path) or ATOMIC_BULK.search(target)
+        if method not in ("GET", "HEAD") and takes_one_key:
             headers.setdefault("idempotency-key", str(uuid.uuid4()))
         elif path.endswith("/_bulk"):
             body = self.serializers.dumps(request["body"], headers["content-type"])

@@ -27,6 +27,8 @@ if (operation === 'bulk') {
     { update: { _id: '1', idempotency_key: 'given' } },
     { script },
   ];
+  const atomic = [{ check: { _id: '1' } }, ...operations.slice(0, 3), { update: { _id: '1' } }, { script }];
+  const body = { documents: { a: { _id: '1' } }, script: 'ctx.a._source.n++' };
   const write = {
     update: () => client.update({ index, id: '1', script }),
     by_query: () => client.updateByQuery({ index, script }),
@@ -34,6 +36,8 @@ if (operation === 'bulk') {
     create: () => client.create({ index, id: '2', document: {} }),
     delete: () => client.delete({ index, id: '1' }),
     mixed: () => client.bulk({ index, operations }),
+    atomic: () => client.bulk({ index, operations: atomic }, { querystring: { atomic: true } }),
+    transaction: () => client.transport.request({ method: 'POST', path: `/${index}/_transaction`, body }),
   }[operation];
   let remaining = Number(count);
   const work = async () => {

@@ -143,6 +143,8 @@ class LostResponseTest(ClusterTest):
             "create": (0, 2),
             "delete": (None, 0),
             "mixed": (1, 2),
+            "atomic": (1, 2),
+            "transaction": (1, 1),
         }
         for operation, state in expected.items():
             with self.subTest(operation):

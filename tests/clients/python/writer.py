@@ -32,6 +32,13 @@ else:
         {"update": {"_id": "1", "idempotency_key": "given"}},
         {"script": INCREMENT},
     ]
+    atomic = [{"check": {"_id": "1"}}, *mixed[:3], {"update": {"_id": "1"}}, mixed[-1]]
+    transaction = {"documents": {"a": {"_id": "1"}}, "script": "ctx.a._source.n++"}
+
+    def post(path, media_type, body):
+        headers = {"content-type": media_type, "accept": "application/json"}
+        client.perform_request("POST", f"/{index}/{path}", headers=headers, body=body)
+
     write = {
         "update": lambda _: client.update(index=index, id="1", script=INCREMENT),
         "by_query": lambda _: client.update_by_query(index=index, script=INCREMENT),
@@ -39,6 +46,8 @@ else:
         "create": lambda _: client.create(index=index, id="2", document={}),
         "delete": lambda _: client.delete(index=index, id="1"),
         "mixed": lambda _: client.bulk(index=index, operations=mixed),
+        "atomic": lambda _: post("_bulk?atomic=true", "application/x-ndjson", atomic),
+        "transaction": lambda _: post("_transaction", "application/json", transaction),
     }[operation]
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(write, range(int(count))))
