@@ -31,13 +31,15 @@ pub const MAX_TRANSACTION_ITEMS: usize = 1000;
 /// The sources of the documents that a transaction reads. The same limit applies to those that it
 /// writes.
 pub const MAX_TRANSACTION_BYTES: usize = 16 * MIB;
-/// The rows that a transaction or a batch of transactions reads, and the result of a transaction.
-/// Besides sources, these have versions, routing values and idempotency records.
+/// The rows that a transaction or a batch of transactions reads. Besides sources, these have
+/// versions, routing values and idempotency records.
 pub const MAX_TRANSACTION_ROW_BYTES: usize = MAX_TRANSACTION_BYTES + 4 * MIB;
+/// The result of a transaction. A repeat must be able to read the record that stores it.
+pub const MAX_TRANSACTION_RESULT_BYTES: usize = MAX_TRANSACTION_ROW_BYTES - MIB;
 /// The work of all the items of a transaction, in script steps. A transaction cannot pause, so this
 /// bounds how long it occupies the state machine.
 pub const MAX_TRANSACTION_STEPS: u64 = 5_000_000;
-/// The body of a `_transaction`, whose parameters may hold the documents to write.
+/// The body of an atomic bulk, or of a `_transaction`, whose parameters may hold documents.
 pub const MAX_TRANSACTION_BODY_BYTES: usize = 2 * MAX_TRANSACTION_BYTES;
 /// The value that the script of a transaction returns, as JSON.
 pub const MAX_SCRIPT_RESULT_BYTES: usize = MIB;

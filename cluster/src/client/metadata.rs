@@ -78,12 +78,9 @@ impl Client {
     /// Creates an internal index unless it exists, and returns the rejection if that is impossible.
     pub async fn create_internal_index(
         &self,
-        id: IndexId,
-        name: &str,
-        mapping: &'static str,
+        index: Index,
         timeout: Duration,
     ) -> Result<Option<Rejection>, RequestFailure> {
-        let index = Index { id, name: name.into(), mapping: mapping.into(), ..Index::default() };
         // Even if the outcome of this change is unknown, the caller has written nothing yet. So
         // report any failure as a definite one.
         let created = self.place_index(index, 1, timeout).await;

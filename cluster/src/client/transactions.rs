@@ -22,9 +22,9 @@ use super::documents::{OperationResult, check_routing, creates_index, resolve_in
 use super::{
     ActiveCopies, Client, Deadline, DocumentOptions, DocumentRequest, DocumentResponse, IndexTarget,
 };
-use crate::document;
+use crate::document::{self, transaction};
 use crate::env::{CopyCounts, MemoryReservation, RequestFailure};
-use crate::metadata::Catalog;
+use crate::metadata::{Catalog, sequencer_index};
 use crate::timing::{MAX_TRANSACTION_RETRY_PAUSE, TICK};
 
 /// Operations on documents of named indices, which take effect together or not at all.
@@ -91,6 +91,7 @@ impl Client {
     ) -> Result<TransactionResponse> {
         let deadline = Deadline::after(options.timeout);
         let mut pause = TICK;
+        let mut only_replays = false;
         loop {
             let catalog = self.catalog();
             let Some(items) = self.resolve_items(request, &catalog)? else {
@@ -99,8 +100,25 @@ impl Client {
             };
             let partitions: Vec<PartitionId> = items.iter().map(|item| item.partition).collect();
 
-            let attempt = self.attempt(request, items, &catalog, options, deadline, reservation);
+            let transaction = Transaction {
+                items,
+                script: request.script.clone(),
+                idempotency: request.idempotency.clone(),
+                returns_sources: request.returns_sources,
+                only_replays: only_replays.then_some(true),
+            };
+            let attempt =
+                self.attempt(request, transaction, &catalog, options, deadline, reservation);
             let failure = match attempt.await? {
+                // This may be the repeat of a transaction whose documents have grown since.
+                Ok(outcome)
+                    if request.idempotency.is_some()
+                        && !only_replays
+                        && outcome == Outcome::from(transaction::too_large("reads")) =>
+                {
+                    only_replays = true;
+                    continue;
+                }
                 Ok(outcome) => return respond(request, &partitions, outcome, &catalog),
                 Err(failure) => failure,
             };
@@ -181,6 +199,7 @@ impl Client {
         let catalog = self.catalog();
         let may_create = |item: &DocumentRequest| {
             let script_may_write = request.script.is_some()
+                && !requires_document(&item.operation)
                 && self.allows_index_or_alias(&catalog, &item.index, Level::Write);
             item.target == IndexTarget::Any && (creates_index(&item.operation) || script_may_write)
         };
@@ -211,13 +230,14 @@ impl Client {
     async fn attempt(
         &self,
         request: &TransactionRequest,
-        items: Vec<TransactionItem>,
+        transaction: Transaction,
         catalog: &Catalog,
         options: DocumentOptions,
         deadline: Deadline,
         reservation: &Arc<MemoryReservation>,
     ) -> Result<std::result::Result<Outcome, RequestFailure>> {
-        let shards: BTreeSet<PartitionId> = items.iter().map(|item| item.partition).collect();
+        let partitions: Vec<_> = transaction.items.iter().map(|item| item.partition).collect();
+        let shards = BTreeSet::from_iter(partitions.iter().copied());
         if options.active_copies != ActiveCopies::Count(1)
             && let Err(failure) = Box::pin(self.check_active_copies(&shards, options)).await
         {
@@ -228,25 +248,12 @@ impl Client {
             _ => PartitionId::SEQUENCER,
         };
         if partition == PartitionId::SEQUENCER && catalog.index(IndexId::SEQUENCER).is_none() {
-            let mapping = r#"{"enabled":false}"#;
-            let created = self.create_internal_index(
-                IndexId::SEQUENCER,
-                "_sequencer",
-                mapping,
-                deadline.remaining(),
-            );
+            let created = self.create_internal_index(sequencer_index(), deadline.remaining());
             if let Some(rejection) = Box::pin(created).await? {
                 return Ok(Ok(Kind::Rejected(rejection).into()));
             }
         }
 
-        let partitions: Vec<PartitionId> = items.iter().map(|item| item.partition).collect();
-        let transaction = Transaction {
-            items,
-            script: request.script.clone(),
-            idempotency: request.idempotency.clone(),
-            returns_sources: request.returns_sources,
-        };
         let sent =
             self.send_transaction(partition, transaction, request.refresh, deadline, reservation);
         let outcome = match sent.await {
@@ -350,6 +357,12 @@ impl Client {
             .await?;
         Ok(outcomes.pop().expect("each operation has an outcome"))
     }
+}
+
+/// Whether a check fails if its document is missing.
+fn requires_document(operation: &Operation) -> bool {
+    operation.condition.is_some()
+        || matches!(operation.action, Some(Action::Check(Check { exists: Some(true) })))
 }
 
 /// Converts the outcome of a transaction whose items went to `partitions`.

@@ -8,12 +8,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use pawl_proto::{CopyId, IndexId, NodeId, PartitionId, Placement, RaftRecord, ShardConfig, Term};
+use pawl_proto::{
+    CopyId, Index, IndexId, NodeId, PartitionId, Placement, RaftRecord, ShardConfig, Term,
+};
 use raft::Storage;
 
 use super::Consensus;
 use crate::log::SALVAGE_JUMP;
-use crate::metadata::{Catalog, MetaState, members};
+use crate::metadata::{Catalog, FIRST_TERM, MetaState, members, sequencer_index};
 use crate::storage::{self, RaftLog, StorageError};
 
 /// The operator's options for a salvage.
@@ -151,7 +153,16 @@ pub(crate) fn salvage_catalog(
 
 /// Gives a sequencer that has lost all its in-sync copies an empty copy on this node. Its term has
 /// jumped and it has no decisions, so it releases every hold.
+///
+/// This node's metadata may be older than the sequencer, while its shards already have holds. So a
+/// missing sequencer counts as lost.
 fn replace_lost_sequencer(catalog: &mut Catalog, me: NodeId) {
+    if catalog.index(IndexId::SEQUENCER).is_none() {
+        let term = catalog.first_term.unwrap_or(FIRST_TERM);
+        let mut shard = ShardConfig { term, ..ShardConfig::default() };
+        keep_survivors(&mut shard);
+        catalog.insert_index(Index { shards: vec![shard], ..sequencer_index() });
+    }
     if catalog.shard(PartitionId::SEQUENCER).is_some_and(|shard| shard.in_sync.is_empty()) {
         let copy = catalog.new_placement(me);
         for shard in

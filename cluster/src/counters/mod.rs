@@ -71,10 +71,12 @@ counters! {
     TransactionsSequenced => "transactions.sequenced",
     /// Batches of transactions that this node decided as sequencer.
     TransactionBatches => "transactions.batches",
-    /// Times that the sequencer on this node had a transaction retried for an unavailable shard.
+    /// Times that this node had a transaction retried, because a shard was unavailable.
     TransactionsDeferred => "transactions.deferred",
     /// Decisions that the sequencer on this node took over from an earlier sequencer.
     DecisionsInherited => "transactions.decisions_inherited",
+    /// Messages between the sequencer and a shard that reached this node through a third node.
+    MessagesRelayed => "transactions.messages_relayed",
     /// Times that a primary on this node held documents for a batch of transactions.
     Holds => "transactions.holds",
     /// Times that a request waited on this node for documents that were held for transactions.

@@ -147,7 +147,7 @@ pub(super) fn record_key(operation: &Operation, name: &str) -> Bytes {
     key::idempotency_record(&operation.doc_type, &operation.id, name)
 }
 
-fn new_record(idempotency: &Idempotency, outcome: &Outcome) -> IdempotencyRecord {
+pub(super) fn new_record(idempotency: &Idempotency, outcome: &Outcome) -> IdempotencyRecord {
     let mut record = IdempotencyRecord {
         fingerprint: idempotency.fingerprint.clone(),
         ..IdempotencyRecord::default()

@@ -37,9 +37,10 @@ use std::mem::take;
 use std::sync::Arc;
 
 use pawl_proto::peer_message::Kind;
-use pawl_proto::{Heartbeat, Incarnation, NodeId, command};
+use pawl_proto::{Heartbeat, Incarnation, NodeId, PeerMessage, Relay, command};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::IteratorRandom;
 
 pub(crate) use budget::{MemoryAllowance, MemoryBudget, MemoryBudgets, MemoryUsage};
 pub(crate) use calls::{Batch, Call, CallId, LeaseCall, Reply};
@@ -135,6 +136,19 @@ impl Env {
             self.loopback.push(message);
         } else {
             self.messages.push((to, message));
+        }
+    }
+
+    /// Like [`Self::send`], but goes through a random third node if `to` seems to be down. Perhaps
+    /// only the link between the two is broken, which causes no failover.
+    pub fn send_or_relay(&mut self, to: NodeId, message: Kind) {
+        if self.peers.is_down(to)
+            && let Some(via) = self.peers.not_down().choose(&mut self.rng)
+        {
+            let message = PeerMessage { kind: Some(message) }.into();
+            self.send(via, Kind::Relay(Relay { from: self.me, to, message }.into()));
+        } else {
+            self.send(to, message);
         }
     }
 

@@ -82,6 +82,11 @@ impl Peers {
         self.liveness(node).0 == Liveness::Down
     }
 
+    /// Returns the other members that are not down.
+    pub fn not_down(&self) -> impl Iterator<Item = NodeId> {
+        self.others.keys().copied().filter(|node| !self.is_down(*node))
+    }
+
     /// Whether a node's process is known to have ended, as opposed to being merely silent.
     pub fn is_gone(&self, node: NodeId) -> bool {
         self.others.get(&node).is_some_and(|peer| peer.is_gone)

@@ -480,11 +480,10 @@ impl Machine {
             Kind::LogReport(report) => self.shards.on_log_report(report),
             Kind::RowRequest(request) => self.shards.on_row_request(from, request, env)?,
             Kind::RowReply(reply) => self.shards.on_row_reply(reply, env),
-            Kind::ParticipantRequest(request) => {
-                self.shards.on_participant_request(from, *request, env)
-            }
-            Kind::ParticipantReply(reply) => self.shards.on_participant_reply(*reply, env.now),
-            Kind::DecisionQuery(query) => self.shards.on_decision_query(query),
+            Kind::ParticipantRequest(_)
+            | Kind::ParticipantReply(_)
+            | Kind::DecisionQuery(_)
+            | Kind::Relay(_) => self.shards.on_sequencer_message(from, message, env),
             Kind::StatsRequest(request) => {
                 env.send(from, Kind::Stats(stats::own_stats(request, &self.shards, env)));
             }

@@ -15,6 +15,12 @@ use crate::limits::DEFAULT_COPIES;
 /// The first term of a new shard, unless the cluster was restored from a backup.
 pub(crate) const FIRST_TERM: Term = Term(1);
 
+/// The internal index whose only shard is the sequencer, without that shard.
+pub(crate) fn sequencer_index() -> Index {
+    let mapping = r#"{"enabled":false}"#.into();
+    Index { id: IndexId::SEQUENCER, name: "_sequencer".into(), mapping, ..Index::default() }
+}
+
 /// The metadata as of one point in the Raft log.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
@@ -170,7 +176,7 @@ impl Catalog {
         Placement { copy: self.last_copy, node }
     }
 
-    pub(super) fn insert_index(&mut self, index: Index) {
+    pub(crate) fn insert_index(&mut self, index: Index) {
         if !index.id.is_internal() {
             self.names.insert(index.name.clone(), index.id);
         }

@@ -55,7 +55,7 @@ mod shard_config;
 mod state;
 
 pub use catalog::Catalog;
-pub(crate) use catalog::{FIRST_TERM, NodeLoad};
+pub(crate) use catalog::{FIRST_TERM, NodeLoad, sequencer_index};
 pub use health::{ClusterStatus, CopyState, HealthColor, HealthIssue};
 pub use leases::{Grant, LeaseStats, LockPage, LockParticipant, LockQuery, LockState};
 pub(crate) use leases::{LeaseEvent, LeaseTable, Leases, NOT_HELD, list_page};

@@ -62,7 +62,11 @@ impl ExecContext<'_> {
 
     /// Whether the backlog of unapplied entries is small enough to accept another write.
     pub fn has_room(&self) -> bool {
-        self.log.backlog_bytes() < MAX_PARTITION_BACKLOG_BYTES.min(self.backlog.partition_bytes)
+        self.log.backlog_bytes() < self.max_backlog_bytes()
+    }
+
+    pub(super) fn max_backlog_bytes(&self) -> usize {
+        MAX_PARTITION_BACKLOG_BYTES.min(self.backlog.partition_bytes)
     }
 
     /// Returns the rejection for a client's write, if logging its result would exceed a limit.

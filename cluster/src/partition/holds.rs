@@ -11,6 +11,10 @@
 //! 3. Further entries record the new hold, and reserve a stamp for each write that it may lead to.
 //! 4. Once all this is committed, the shard replies with the held rows.
 //!
+//! All transactions wait for that reply, so a shard never waits for room in its log. Half of the
+//! log is open to holds and decisions even when plain writes have filled it. Beyond that, the shard
+//! refuses the hold, and the batch continues without it.
+//!
 //! | rule | without it |
 //! | --- | --- |
 //! | A hold is logged, and never times out. | A new primary accepts a write, which the decision then overwrites. |
@@ -19,14 +23,14 @@
 //! | The log keeps the id of the latest request, and earlier ones are ignored. | A delayed request holds rows again, and a repeated decision is applied twice. |
 //! | A decision is applied even if the log or the disk is full. | The transaction is applied on some of its shards only. |
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
 
 use bytes::Bytes;
 use pawl_proto::operation::Action;
 use pawl_proto::{
     BatchId, DecisionQuery, Entry, Hold, NodeId, Operation, ParticipantReply, ParticipantRequest,
-    PartitionId, TransactionInfo, peer_message,
+    PartitionId, SeqNo, TransactionInfo, peer_message,
 };
 
 use super::job::BatchJob;
@@ -62,6 +66,9 @@ pub(super) struct Holds {
     /// In order of arrival, each with the time at which it began to wait.
     waiting: Vec<(BatchJob, Ticks)>,
     next_query_at: Ticks,
+    /// Where each unapplied hold or decision ends in the log, and its size.
+    backlog: VecDeque<(SeqNo, usize)>,
+    backlog_bytes: usize,
 }
 
 impl Holds {
@@ -81,6 +88,23 @@ impl Holds {
     pub fn set(&mut self, hold: Hold) {
         self.rows = hold.rows.iter().map(|row| (row.key.clone(), row.is_exclusive)).collect();
         self.hold = hold;
+    }
+
+    /// Records that a hold or a decision has added `bytes` to the log, which now ends at `end`.
+    pub fn add_backlog(&mut self, end: SeqNo, bytes: usize) {
+        self.backlog.push_back((end, bytes));
+        self.backlog_bytes += bytes;
+    }
+
+    pub fn trim_backlog(&mut self, applied: SeqNo) {
+        while let Some((_, bytes)) = self.backlog.pop_front_if(|(end, _)| *end <= applied) {
+            self.backlog_bytes -= bytes;
+        }
+    }
+
+    /// The size of the holds and decisions that have not been applied to the table.
+    pub fn backlog_bytes(&self) -> usize {
+        self.backlog_bytes
     }
 
     /// Keeps a request, unless a later one has superseded it.
@@ -184,7 +208,7 @@ impl Holds {
         {
             self.next_query_at = env.now + RETRY_INTERVAL;
             let query = DecisionQuery { sequencer, partition };
-            env.send(shard.primary.node, peer_message::Kind::DecisionQuery(query));
+            env.send_or_relay(shard.primary.node, peer_message::Kind::DecisionQuery(query));
         }
     }
 }

@@ -109,7 +109,7 @@ impl PendingReplies {
             match pending.payload {
                 PendingPayload::Reply(to, reply) => env.send(to, Kind::ForwardReply(reply)),
                 PendingPayload::ToSequencer(to, reply) => {
-                    env.send(to, Kind::ParticipantReply(reply))
+                    env.send_or_relay(to, Kind::ParticipantReply(reply))
                 }
                 PendingPayload::Search(search) => searches.push(*search),
             }

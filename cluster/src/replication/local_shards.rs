@@ -9,10 +9,11 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use pawl_proto::forward_request::Mode;
+use pawl_proto::peer_message::Kind;
 use pawl_proto::{
-    Ack, CopyFault, CopyId, CopyStats, DecisionQuery, ForwardRequest, LogQuery, LogReport, NodeId,
+    Ack, CopyFault, CopyId, CopyStats, ForwardRequest, LogQuery, LogReport, NodeId,
     ParticipantReply, ParticipantRequest, PartitionId, PullRows, Replicate, RowChunk, RowReply,
-    RowRequest, SeqNo, StoreId, peer_message, record,
+    RowRequest, SeqNo, StoreId, record,
 };
 use pawl_script::limits::BYTES_PER_STEP;
 
@@ -21,6 +22,7 @@ use super::hosted_copy::{CopyRole, HostedCopy};
 use super::orphans::{self, OrphanStores};
 use super::primary::Service;
 use super::{StoredCopy, repair};
+use crate::counters::Counter;
 use crate::document;
 use crate::env::{Env, SearchEvent};
 use crate::limits::{
@@ -125,13 +127,38 @@ impl LocalShards {
         Ok(())
     }
 
+    /// Handles a message between the sequencer and a shard, or relays it. Ignores any other.
+    pub fn on_sequencer_message(&mut self, from: NodeId, message: Kind, env: &mut Env) {
+        let (from, message, is_relayed) = match message {
+            Kind::Relay(relay) if relay.to != env.me => {
+                return env.send(relay.to, Kind::Relay(relay));
+            }
+            Kind::Relay(relay) => {
+                env.counters.increment(Counter::MessagesRelayed);
+                (relay.from, relay.message.kind, true)
+            }
+            direct => (from, Some(direct), false),
+        };
+        match message {
+            Some(Kind::ParticipantRequest(request)) => {
+                self.on_participant_request(from, *request, env)
+            }
+            Some(Kind::ParticipantReply(reply)) => {
+                if let Some(sequencer) = self.wake_sequencer(reply.sequencer) {
+                    sequencer.on_participant_reply(*reply, is_relayed, env.now);
+                }
+            }
+            Some(Kind::DecisionQuery(query)) => {
+                if let Some(sequencer) = self.wake_sequencer(query.sequencer) {
+                    sequencer.on_decision_query(query.partition);
+                }
+            }
+            _ => {}
+        }
+    }
+
     /// Handles a request from the sequencer, which needs the primary of the term that it names.
-    pub fn on_participant_request(
-        &mut self,
-        from: NodeId,
-        request: ParticipantRequest,
-        env: &mut Env,
-    ) {
+    fn on_participant_request(&mut self, from: NodeId, request: ParticipantRequest, env: &mut Env) {
         if let Some(HostedCopy { copy, role: CopyRole::Primary(primary), .. }) =
             self.wake(request.partition)
             && request.term == copy.header.term
@@ -141,19 +168,7 @@ impl LocalShards {
         } else {
             let reply =
                 ParticipantReply { is_misrouted: true, ..partition::participant_reply(&request) };
-            env.send(from, peer_message::Kind::ParticipantReply(reply.into()));
-        }
-    }
-
-    pub fn on_participant_reply(&mut self, reply: ParticipantReply, now: Ticks) {
-        if let Some(sequencer) = self.wake_sequencer(reply.sequencer) {
-            sequencer.on_participant_reply(reply, now);
-        }
-    }
-
-    pub fn on_decision_query(&mut self, query: DecisionQuery) {
-        if let Some(sequencer) = self.wake_sequencer(query.sequencer) {
-            sequencer.on_decision_query(query.partition);
+            env.send_or_relay(from, Kind::ParticipantReply(reply.into()));
         }
     }
 
@@ -172,10 +187,7 @@ impl LocalShards {
     pub fn on_log_query(&mut self, from: NodeId, query: LogQuery, env: &mut Env) {
         if let Some(hosted) = self.wake_copy(query.partition, query.copy) {
             hosted.observe_term(query.term);
-            env.send(
-                from,
-                peer_message::Kind::LogReport(hosted.copy.log_report(query, env.incarnation)),
-            );
+            env.send(from, Kind::LogReport(hosted.copy.log_report(query, env.incarnation)));
         }
     }
 
@@ -196,7 +208,7 @@ impl LocalShards {
         if let Some(hosted) = self.wake_copy(request.partition, request.copy)
             && let Some(reply) = repair::build_row_reply(&hosted.copy, request, env)?
         {
-            env.send(from, peer_message::Kind::RowReply(reply));
+            env.send(from, Kind::RowReply(reply));
         }
         Ok(())
     }
@@ -378,9 +390,6 @@ fn read_local(
     }
 
     turn_budget.read_steps += (overlay.read_bytes() / BYTES_PER_STEP) as u64;
-    env.send(
-        request.origin.node,
-        peer_message::Kind::ForwardReply(partition::build_reply(request, outcomes)),
-    );
+    env.send(request.origin.node, Kind::ForwardReply(partition::build_reply(request, outcomes)));
     Ok(())
 }

@@ -53,6 +53,8 @@ struct AwaitedShard {
     request: HoldRequest,
     /// The size of its rows, if it has reported that they exceed what it may return.
     total_bytes: Option<u64>,
+    /// Whether it has replied that it has no room for a hold.
+    has_refused: bool,
 }
 
 #[derive(Debug)]
@@ -60,6 +62,8 @@ pub(super) struct TransactionBatch {
     id: BatchId,
     /// The transactions that have not been executed.
     waiting: VecDeque<QueuedTransaction>,
+    /// How many transactions the rows were requested for.
+    initial_size: usize,
     awaited: BTreeMap<PartitionId, AwaitedShard>,
     workspaces: BTreeMap<PartitionId, Workspace>,
     /// The size of the rows that have arrived.
@@ -89,10 +93,11 @@ impl TransactionBatch {
             let rows = rows.into_iter().map(|(key, is_exclusive)| HeldRow { key, is_exclusive });
             let request = HoldRequest { rows: rows.collect(), stamps, max_bytes };
             links.hold(shard, id, request.clone(), now);
-            (shard, AwaitedShard { request, total_bytes: None })
+            (shard, AwaitedShard { request, total_bytes: None, has_refused: false })
         });
         Self {
             id,
+            initial_size: waiting.len(),
             waiting,
             awaited: awaited.collect(),
             workspaces: BTreeMap::new(),
@@ -103,8 +108,12 @@ impl TransactionBatch {
     }
 
     /// Records a shard's reply to this batch's request for a hold.
-    pub fn on_held(&mut self, shard: PartitionId, state: HeldState) {
+    pub fn on_reply(&mut self, shard: PartitionId, state: Option<HeldState>) {
         let Some(awaited) = self.awaited.get_mut(&shard) else { return };
+        let Some(state) = state else {
+            awaited.has_refused = true;
+            return;
+        };
         if state.rows.is_empty() && state.total_bytes > 0 {
             awaited.total_bytes = Some(state.total_bytes);
         } else {
@@ -114,15 +123,17 @@ impl TransactionBatch {
         }
     }
 
-    /// Removes and returns the transactions that cannot run: one of their shards is down or late,
-    /// or its index has been deleted. Shards that only they needed are released.
+    /// Removes and returns the transactions that cannot run: one of their shards is down, late or
+    /// full, or its index has been deleted. Shards that only they needed are released.
     pub fn drop_unavailable(
         &mut self,
         links: &mut ShardLinks,
         catalog: &Catalog,
         env: &Env,
     ) -> VecDeque<QueuedTransaction> {
-        let late = self.awaited.keys().filter(|shard| links.give_up_if_late(**shard, catalog, env));
+        let late = self.awaited.iter().filter_map(|(shard, awaited)| {
+            (awaited.has_refused || links.give_up_if_late(*shard, catalog, env)).then_some(shard)
+        });
         let deleted = self.workspaces.keys().filter(|shard| catalog.shard(**shard).is_none());
         let unavailable: Vec<PartitionId> = late.chain(deleted).copied().collect();
         if unavailable.is_empty() {
@@ -187,7 +198,8 @@ impl TransactionBatch {
             return BatchProgress::Unfinished;
         }
 
-        let half = self.waiting.len() / 2;
+        // The rows include those of the transactions that have left the batch.
+        let half = self.initial_size / 2;
         if half == 0 {
             let reject = |queued| FinishedTransaction {
                 queued,

@@ -9,13 +9,20 @@
 //! A batch waits only briefly for a hold, since all other transactions wait meanwhile. A shard that
 //! misses that time is *late*: it is released, and takes part in no batch until it has confirmed
 //! the release. So a dead shard delays other transactions once at most. A shard that is merely slow
-//! gets twice the time on each attempt, so its own transactions finish too.
+//! gets twice the time on each attempt, so its own transactions finish too. A shard that has no
+//! room for a hold says so at once.
+//!
+//! # Broken links
+//!
+//! If only the link between the sequencer and a primary is broken, neither of them fails over, and
+//! a hold would last as long as the fault. So requests to a primary that seems to be down go
+//! through a third node. Once the shard has replied that way, it takes part in batches again.
 
 use std::collections::BTreeMap;
 
+use pawl_proto::peer_message::Kind;
 use pawl_proto::{
     BatchId, Decision, HoldRequest, NodeId, ParticipantReply, ParticipantRequest, PartitionId,
-    peer_message,
 };
 
 use crate::env::{Env, ResendTimer, Target};
@@ -40,6 +47,8 @@ struct ShardLink {
     /// Whether the shard takes part in the current batch.
     is_in_batch: bool,
     is_late: bool,
+    /// Whether the shard's latest reply came through a third node.
+    is_relayed: bool,
     /// How much longer than [`MIN_HOLD_TIMEOUT`] to wait for the shard.
     extra_time: Ticks,
 }
@@ -77,7 +86,17 @@ impl ShardLinks {
 
     /// Whether a shard may take part in a new batch.
     pub fn is_available(&self, shard: PartitionId, catalog: &Catalog, env: &Env) -> bool {
-        target(shard, catalog, env).is_some() && self.links.get(&shard).is_none_or(|it| !it.is_late)
+        let link = self.links.get(&shard);
+        let is_relayed = link.is_some_and(|it| it.is_relayed);
+        target(shard, catalog).is_some_and(|it| is_relayed || !env.peers.is_down(it.node))
+            && link.is_none_or(|it| !it.is_late)
+    }
+
+    /// If a shard's primary seems to be down, finds out whether a third node can reach it.
+    pub fn probe_if_down(&mut self, shard: PartitionId, catalog: &Catalog, env: &Env) {
+        if target(shard, catalog).is_some() && !self.is_available(shard, catalog, env) {
+            self.release_if_idle(shard);
+        }
     }
 
     /// Whether a shard has confirmed its decision for `batch`, or had none.
@@ -126,11 +145,11 @@ impl ShardLinks {
             link.is_late = true;
             link.set_hold_timeout(timeout + timeout);
         }
-        link.is_late || target(shard, catalog, env).is_none()
+        !self.is_available(shard, catalog, env)
     }
 
     /// Records a reply, and returns whether it confirms the shard's open request.
-    pub fn on_reply(&mut self, reply: &ParticipantReply, now: Ticks) -> bool {
+    pub fn on_reply(&mut self, reply: &ParticipantReply, is_relayed: bool, now: Ticks) -> bool {
         let is_own = reply.batch.term == self.last_id.term;
         let Some(link) = self.links.get_mut(&reply.partition).filter(|_| is_own) else {
             return false;
@@ -152,6 +171,7 @@ impl ShardLinks {
             link.set_hold_timeout((link.hold_timeout() - Ticks(1)).max(elapsed + elapsed));
         }
         link.is_late = false;
+        link.is_relayed = is_relayed;
         true
     }
 
@@ -165,7 +185,7 @@ impl ShardLinks {
     pub fn send_due(&mut self, catalog: &Catalog, env: &mut Env) {
         for (&partition, link) in &mut self.links {
             if let Some(OpenRequest { batch, hold, resend }) = &mut link.request
-                && let Some(target) = target(partition, catalog, env)
+                && let Some(target) = target(partition, catalog)
                 && resend.is_due(target, env.now)
             {
                 resend.record_send(target, env.now);
@@ -176,7 +196,7 @@ impl ShardLinks {
                     decision: link.decision.clone(),
                     hold: hold.as_ref().map(|(hold, _)| hold.clone()),
                 };
-                env.send(target.node, peer_message::Kind::ParticipantRequest(request.into()));
+                env.send_or_relay(target.node, Kind::ParticipantRequest(request.into()));
             }
         }
     }
@@ -189,15 +209,14 @@ impl ShardLinks {
             if (is_deleted || link.is_idle()) && std::mem::take(&mut link.has_row) {
                 obsolete.push(*shard);
             }
-            !is_deleted && (!link.is_idle() || link.extra_time > Ticks(0))
+            !is_deleted && (!link.is_idle() || link.is_relayed || link.extra_time > Ticks(0))
         });
         obsolete
     }
 }
 
 /// Returns a shard's primary, unless it has none at the moment.
-fn target(shard: PartitionId, catalog: &Catalog, env: &Env) -> Option<Target> {
-    let config = catalog.shard(shard)?;
-    let is_up = catalog.is_primary_current(config) && !env.peers.is_down(config.primary.node);
-    is_up.then_some(Target { node: config.primary.node, term: config.term })
+fn target(shard: PartitionId, catalog: &Catalog) -> Option<Target> {
+    let config = catalog.shard(shard).filter(|config| catalog.is_primary_current(config))?;
+    Some(Target { node: config.primary.node, term: config.term })
 }

@@ -42,6 +42,7 @@
 //! | A rejection waits for its batch to commit. | It rests on a write that never happens. |
 //! | Every check, even for disk space, comes before the decision. | A shard cannot apply its part. |
 //! | A shard that is down or late leaves the batch, with its transactions. | One shard stalls all transactions. |
+//! | Messages go through a third node if the direct link is broken. | Documents stay held, since that fault causes no failover. |
 //! | Transactions name indices by id, and a deletion waits for the sequencer's nodes. | A transaction reads an index after its deletion, or writes to its successor. |
 //!
 //! Nothing waits here for a shard that is unavailable. Its transactions are rejected, and their
@@ -144,11 +145,11 @@ impl Sequencer {
         self.incoming.push(request);
     }
 
-    pub fn on_participant_reply(&mut self, reply: ParticipantReply, now: Ticks) {
-        if self.links.on_reply(&reply, now)
-            && let (Phase::Running(batch), Some(state)) = (&mut self.phase, reply.state)
+    pub fn on_participant_reply(&mut self, reply: ParticipantReply, is_relayed: bool, now: Ticks) {
+        if self.links.on_reply(&reply, is_relayed, now)
+            && let Phase::Running(batch) = &mut self.phase
         {
-            batch.on_held(reply.partition, state);
+            batch.on_reply(reply.partition, reply.state);
         }
     }
 
@@ -265,6 +266,7 @@ impl Sequencer {
     ) -> Option<TransactionBatch> {
         let is_available = |shard| self.links.is_available(shard, context.catalog, env);
         for unavailable in self.queue.take_unless(is_available) {
+            unavailable.shards().for_each(|it| self.links.probe_if_down(it, context.catalog, env));
             self.defer(unavailable, context, env);
         }
         if !context.has_room() || !self.replies.has_room() {

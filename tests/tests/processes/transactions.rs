@@ -61,5 +61,27 @@ async fn a_transaction_is_allowed_up_to_its_limits() {
         assert_eq!(http.request(&script(4, "ctx.d3._source.t.length()")).await.status, 200);
         assert_exceeds(http.request(&script(5, "1")).await, "reads more than");
         assert_eq!(http.request("GET /bank/_doc/4").await.json["_version"], 1);
+        assert_exceeds(http.request(&bulk(0..9, "index", &four_mib)).await, "33554432");
+    }
+}
+
+#[tokio::test]
+async fn a_repeat_gets_its_result_even_if_its_documents_are_now_too_large_to_read() {
+    for shards in [1, 5] {
+        let cluster = Cluster::start(PAWL, 1, &[]).await;
+        let mut http = cluster.client(0);
+        http.request(&create_bank(shards)).await;
+        http.request(r#"PUT /bank/_mapping {"dynamic":false}"#).await;
+        let transaction = r#"POST /bank/_transaction {"documents":{"a":{"_id":0},"b":{"_id":1}},
+            "script":"ctx.a._source = [:]; ctx.b._source = [:]; return 7"}"#;
+        let key = |key| [("idempotency-key", key)];
+        assert_eq!(http.send(transaction, &key("k")).await.unwrap().json["result"], 7);
+
+        for id in 0..2 {
+            let put = format!(r#"PUT /bank/_doc/{id} {{"t":"{}"}}"#, "x".repeat(11 << 20));
+            assert_eq!(http.request(&put).await.status, 200);
+        }
+        assert_eq!(http.send(transaction, &key("k")).await.unwrap().json["result"], 7);
+        assert_exceeds(http.send(transaction, &key("new")).await.unwrap(), "reads more than");
     }
 }

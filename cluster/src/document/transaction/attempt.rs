@@ -8,7 +8,7 @@ use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{
     Conflict, Document, Empty, Index, IndexId, InferredField, Operation, Outcome, PartitionId,
-    Rejection, RowChange, Stamp, Transaction,
+    Rejection, RowChange, Stamp, Transaction, UnreadableRow, Written,
 };
 use pawl_search::Mapping;
 
@@ -35,6 +35,11 @@ pub(super) struct Attempt<'a> {
     original_counts: BTreeMap<PartitionId, (Stamp, i32)>,
     /// For each index that lacks fields: those fields, and its mapping as it would be with them.
     new_fields: BTreeMap<IndexId, (Vec<InferredField>, Mapping)>,
+    /// The size of each document that has been written, and their total.
+    written: BTreeMap<(PartitionId, Bytes), usize>,
+    written_bytes: usize,
+    /// The size of the sources that the updates have returned.
+    returned_bytes: usize,
 }
 
 impl<'a> Attempt<'a> {
@@ -46,6 +51,9 @@ impl<'a> Attempt<'a> {
             original_rows: BTreeMap::new(),
             original_counts: BTreeMap::new(),
             new_fields: BTreeMap::new(),
+            written: BTreeMap::new(),
+            written_bytes: 0,
+            returned_bytes: 0,
         }
     }
 
@@ -81,7 +89,8 @@ impl<'a> Attempt<'a> {
         let partition = self.transaction.items[position].partition;
         let workspace = workspace_mut(&mut self.context, partition);
         workspace.needs_refresh |= operation.refresh();
-        if changes.iter().any(|change| key::is_document(&change.key)) {
+        let document = changes.iter().map(|it| &it.key).find(|it| key::is_document(it)).cloned();
+        if document.is_some() {
             let counts = (workspace.next_stamp, workspace.docs_delta);
             self.original_counts.entry(partition).or_insert(counts);
             // Every write has its own stamp, so that a condition on an earlier one cannot match.
@@ -89,12 +98,40 @@ impl<'a> Attempt<'a> {
             workspace.docs_delta += docs_delta;
         }
         self.change_rows(position, changes);
+        self.check_output_limits(position, document, &outcome)?;
 
         match outcome.kind {
             Some(Kind::Rejected(Rejection { reason: Some(reason) })) => {
                 Err(fail(self.without_undone_stamp(partition, reason)))
             }
             _ => Ok(outcome),
+        }
+    }
+
+    /// Counts what an operation has written and returned. The limits apply after each operation, so
+    /// that they also bound the time and memory of a transaction that exceeds them.
+    fn check_output_limits(
+        &mut self,
+        position: usize,
+        written: Option<Bytes>,
+        outcome: &Outcome,
+    ) -> Result<(), Failure> {
+        if let Some(key) = written {
+            let bytes = self.source_bytes(position, &key)?;
+            let address = (self.transaction.items[position].partition, key);
+            self.written_bytes += bytes;
+            self.written_bytes -= self.written.insert(address, bytes).unwrap_or_default();
+        }
+        if let Some(Kind::Written(Written { source: Some(source), .. })) = &outcome.kind {
+            self.returned_bytes += source.len();
+        }
+
+        if self.written_bytes > MAX_TRANSACTION_BYTES {
+            Err(too_large("writes").into())
+        } else if self.returned_bytes > MAX_TRANSACTION_BYTES {
+            Err(too_large("returns").into())
+        } else {
+            Ok(())
         }
     }
 
@@ -165,44 +202,36 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    pub fn check_no_row_is_lost(&self) -> Result<(), Failure> {
+    /// Fails for good if a row is lost, and for now if one is being repaired.
+    pub fn check_no_row_is_damaged(&self) -> Result<(), Failure> {
         for (position, item) in self.transaction.items.iter().enumerate() {
             let is_needed = |key| needed_rows(self.transaction, item).any(|row| row.key == key);
-            if let Some(row) = self.workspace(position).lost.iter().find(|it| is_needed(&it.key)) {
-                return Err(Failure::of_item(position, Reason::Damaged(row.description.clone())));
+            match self.workspace(position).damaged.iter().find(|it| is_needed(&it.key)) {
+                Some(UnreadableRow { description, is_lost: true, .. }) => {
+                    return Err(Failure::of_item(position, Reason::Damaged(description.clone())));
+                }
+                Some(_) => return Err(Reason::ShardUnavailable(Empty {}).into()),
+                None => {}
             }
         }
         Ok(())
     }
 
     pub fn check_read_limit(&self) -> Result<(), Failure> {
-        let documents = self.transaction.items.iter().map(|item| {
-            (item.partition, key::document(&item.operation.doc_type, &item.operation.id))
-        });
-        let documents: Vec<_> = documents.collect();
-        self.check_size(documents.iter(), "reads")
-    }
-
-    pub fn check_write_limit(&self) -> Result<(), Failure> {
-        self.check_size(
-            self.original_rows.keys().filter(|(_, key)| key::is_document(key)),
-            "writes",
-        )
-    }
-
-    /// Checks the total size of the current sources of these documents, counting each once.
-    fn check_size<'k>(
-        &self,
-        documents: impl Iterator<Item = &'k (PartitionId, Bytes)>,
-        verb: &str,
-    ) -> Result<(), Failure> {
         let mut sizes = BTreeMap::new();
-        for address @ (partition, key) in documents {
-            let document = self.context.workspaces[partition].get_decoded::<Document>(key)?;
-            sizes.insert(address, document.map_or(0, |it| it.source().len()));
+        for (position, item) in self.transaction.items.iter().enumerate() {
+            let key = key::document(&item.operation.doc_type, &item.operation.id);
+            let bytes = self.source_bytes(position, &key)?;
+            sizes.insert((item.partition, key), bytes);
         }
         let is_allowed = sizes.values().sum::<usize>() <= MAX_TRANSACTION_BYTES;
-        is_allowed.then_some(()).ok_or_else(|| too_large(verb).into())
+        is_allowed.then_some(()).ok_or_else(|| too_large("reads").into())
+    }
+
+    /// Returns the current size of a document on the shard of the item at `position`.
+    fn source_bytes(&self, position: usize, key: &[u8]) -> Result<usize, Failure> {
+        let document = self.workspace(position).get_decoded::<Document>(key)?;
+        Ok(document.map_or(0, |it| it.source().len()))
     }
 
     pub fn lacks_fields(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The rows that a transaction needs, which are known before it runs.
 
+use bytes::Bytes;
 use pawl_proto::operation::Action;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{HeldRow, Idempotency, Transaction, TransactionItem};
@@ -23,6 +24,7 @@ pub(crate) fn validate(transaction: &Transaction) -> Result<(), Reason> {
     };
     if !(1..=MAX_TRANSACTION_ITEMS).contains(&transaction.items.len())
         || !transaction.items.iter().all(is_supported)
+        || (transaction.only_replays() && transaction.idempotency.is_none())
     {
         return Err(Reason::Malformed("the items do not form a valid transaction".into()));
     }
@@ -41,7 +43,7 @@ pub(crate) fn may_change_document(transaction: &Transaction, item: &TransactionI
 }
 
 /// Returns every row that executing an item may read: its document first, and then any fence and
-/// idempotency records.
+/// idempotency records. A transaction that only replays needs nothing but its own record.
 pub(crate) fn needed_rows(
     transaction: &Transaction,
     item: &TransactionItem,
@@ -54,8 +56,10 @@ pub(crate) fn needed_rows(
     let fence = operation.fence.map(|_| key::fence(&operation.doc_type, &operation.id));
     let [own_record, transaction_record] = [&operation.idempotency, &transaction.idempotency]
         .map(|it| it.as_ref().map(|it| idempotency::record_key(operation, &it.key)));
-    let others = [fence, own_record, transaction_record].into_iter().flatten();
-    [document].into_iter().chain(others.map(|key| HeldRow { key, is_exclusive: false }))
+    let shared = |key: Option<Bytes>| key.map(|key| HeldRow { key, is_exclusive: false });
+    let executes = !transaction.only_replays();
+    let rows = [Some(document), shared(fence), shared(own_record)].into_iter();
+    rows.filter(move |_| executes).chain([shared(transaction_record)]).flatten()
 }
 
 /// Returns the transaction's idempotency key, and the position of the item beside which its record

@@ -13,7 +13,8 @@
 //! 3. If there is a script, it runs on the documents that the items have read. Each document that
 //!    it changes is then written by an index or delete operation.
 //! 4. The result is stored under the idempotency key, beside the first document that the
-//!    transaction may write.
+//!    transaction may write. The `noop` of an item with a key of its own is stored too, so that a
+//!    repeat cannot apply that item without the others.
 //!
 //! If any step is rejected, all changes are undone, with one exception. As for a single operation,
 //! the items that were executed still raise their fences, because a rejection also tells a lock's
@@ -49,7 +50,7 @@ pub(crate) use workspace::{Workspace, read_held_state};
 use self::attempt::Attempt;
 use super::{ScriptCache, ScriptInputs, idempotency};
 use crate::counters::{Counter, Counters};
-use crate::limits::{MAX_TRANSACTION_BYTES, MAX_TRANSACTION_ROW_BYTES};
+use crate::limits::{MAX_TRANSACTION_BYTES, MAX_TRANSACTION_RESULT_BYTES};
 use crate::storage::StorageError;
 
 /// Looks up an index and its mapping.
@@ -142,7 +143,10 @@ pub(crate) fn execute<'a>(
             Kind::TransactionResult(result.into()).into()
         }
         Err(failure) => {
-            counters.increment(Counter::TransactionsRejected);
+            counters.increment(match failure.reason {
+                Reason::ShardUnavailable(_) => Counter::TransactionsDeferred,
+                _ => Counter::TransactionsRejected,
+            });
             attempt.undo_all_but_fences();
             failure.into()
         }
@@ -151,7 +155,7 @@ pub(crate) fn execute<'a>(
 }
 
 fn run(transaction: &Transaction, attempt: &mut Attempt<'_>) -> Result<TransactionResult, Failure> {
-    attempt.check_no_row_is_lost()?;
+    attempt.check_no_row_is_damaged()?;
 
     // A repeat returns its original result even if its conditions no longer hold.
     if let Some((key, home)) = footprint::idempotency_home(transaction)
@@ -159,6 +163,9 @@ fn run(transaction: &Transaction, attempt: &mut Attempt<'_>) -> Result<Transacti
     {
         attempt.context.counters.increment(Counter::IdempotencyKeysReplayed);
         return Ok(result);
+    }
+    if transaction.only_replays() {
+        return Err(too_large("reads").into());
     }
 
     attempt.check_read_limit()?;
@@ -169,20 +176,20 @@ fn run(transaction: &Transaction, attempt: &mut Attempt<'_>) -> Result<Transacti
         Some(script) => script::run(script, transaction, outcomes, attempt)?,
         None => TransactionResult { outcomes, ..TransactionResult::default() },
     };
-    attempt.check_write_limit()?;
 
     if !transaction.returns_sources {
         drop_sources(transaction, &mut result);
     }
-    if result.encoded_len() > MAX_TRANSACTION_ROW_BYTES {
+    if result.encoded_len() > MAX_TRANSACTION_RESULT_BYTES {
         return Err(too_large("returns").into());
     }
 
     // Like a single `noop`, a transaction that changes nothing leaves no record.
-    if let Some((key, home)) = footprint::idempotency_home(transaction)
-        && result.outcomes.iter().any(is_write)
-    {
-        store_result(transaction, key, home, &result, attempt)?;
+    if result.outcomes.iter().any(is_write) {
+        store_noops(transaction, &result, attempt)?;
+        if let Some((key, home)) = footprint::idempotency_home(transaction) {
+            store_result(transaction, key, home, &result, attempt)?;
+        }
     }
     Ok(result)
 }
@@ -217,11 +224,35 @@ fn recorded_result(
         let row = idempotency::record_key(&item.operation, key);
         match attempt.workspace(position).get_decoded::<IdempotencyRecord>(&row)? {
             Some(record) if record.fingerprint == fingerprint => return Ok(record.transaction),
+            Some(record) if record.transaction.is_some() => is_reused = true,
             Some(record) => is_reused |= position == home && record.provisional.is_none(),
             None => {}
         }
     }
     if is_reused { Err(Reason::IdempotencyKeyReused(Empty {}).into()) } else { Ok(None) }
+}
+
+/// Stores a record for each item that has an idempotency key and left none.
+fn store_noops(
+    transaction: &Transaction,
+    result: &TransactionResult,
+    attempt: &mut Attempt<'_>,
+) -> Result<(), Failure> {
+    for (position, (item, outcome)) in transaction.items.iter().zip(&result.outcomes).enumerate() {
+        let (Some(key), Some(Kind::Written(_))) = (&item.operation.idempotency, &outcome.kind)
+        else {
+            continue;
+        };
+        let row = idempotency::record_key(&item.operation, &key.key);
+        let workspace = attempt.workspace(position);
+        let old = workspace.get_decoded::<IdempotencyRecord>(&row)?;
+        if old.as_ref().is_none_or(|it| it.provisional.is_some()) {
+            let at_ms = workspace.retention_ms;
+            let record = IdempotencyRecord { at_ms, ..idempotency::new_record(key, outcome) };
+            attempt.change_rows(position, idempotency::replace(row, old.as_ref(), Some(&record)));
+        }
+    }
+    Ok(())
 }
 
 fn store_result(

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use pawl_proto::{HeldState, LostRow, RowChange, Stamp};
+use pawl_proto::{HeldState, RowChange, Stamp, UnreadableRow};
 use prost::Message;
 
 use crate::limits::MAX_TRANSACTION_ROW_BYTES;
@@ -11,7 +11,7 @@ use crate::log::Overlay;
 use crate::storage::{self, StorageError, decode};
 
 /// Reads the rows that have these keys, and returns them if they total no more than `max_bytes`.
-/// The caller fills in the remaining fields. Fails if a row is damaged but may yet be repaired.
+/// The caller fills in the remaining fields.
 pub(crate) fn read_held_state<'a>(
     keys: impl Iterator<Item = &'a Bytes>,
     max_bytes: u64,
@@ -25,9 +25,11 @@ pub(crate) fn read_held_state<'a>(
                 state.total_bytes += value.len() as u64;
                 state.rows.push(RowChange { key: key.clone(), value: Some(value) });
             }
-            Err(StorageError::Damaged(damage)) if damage.is_lost => {
-                state.lost.push(LostRow { key: key.clone(), description: damage.to_string() });
-            }
+            Err(StorageError::Damaged(damage)) => state.damaged.push(UnreadableRow {
+                key: key.clone(),
+                description: damage.to_string(),
+                is_lost: damage.is_lost,
+            }),
             Err(error) => return Err(error),
         }
         if state.total_bytes > MAX_TRANSACTION_ROW_BYTES as u64 {
@@ -44,7 +46,7 @@ pub(crate) fn read_held_state<'a>(
 #[derive(Debug)]
 pub(crate) struct Workspace {
     pub(super) rows: BTreeMap<Bytes, Bytes>,
-    pub(super) lost: Vec<LostRow>,
+    pub(super) damaged: Vec<UnreadableRow>,
     /// The keys that finished transactions have changed.
     pub(super) changed: BTreeSet<Bytes>,
     pub(super) retention_ms: u64,
@@ -62,7 +64,7 @@ impl From<HeldState> for Workspace {
     fn from(state: HeldState) -> Self {
         Self {
             rows: state.rows.into_iter().filter_map(|row| Some((row.key, row.value?))).collect(),
-            lost: state.lost,
+            damaged: state.damaged,
             changed: BTreeSet::new(),
             retention_ms: state.retention_ms,
             is_disk_full: state.is_disk_full,

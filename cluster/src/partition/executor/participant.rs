@@ -11,6 +11,7 @@ use crate::counters::Counter;
 use crate::env::Env;
 use crate::limits::MAX_TRANSACTION_BATCH_ITEMS;
 use crate::partition::ExecContext;
+use crate::partition::job::BatchJob;
 use crate::partition::pending_replies::{PendingPayload, PendingReply, ReleaseCondition};
 use crate::storage;
 
@@ -32,8 +33,9 @@ impl Executor {
         context: &mut ExecContext<'_>,
         env: &mut Env,
     ) -> storage::Result<()> {
+        self.holds.trim_backlog(context.log.applied());
         if let Some((entry, needs_refresh)) = self.holds.ending_entry() {
-            self.append_entry(entry, context, env)?;
+            self.append_for_sequencer(entry, 1, context, env)?;
             if needs_refresh {
                 self.visibility.refresh(context.log.end(), env.now);
             }
@@ -64,14 +66,22 @@ impl Executor {
         let (from, reply, max_bytes) = (pending.from, pending.reply(), request.max_bytes);
 
         if !self.holds.is_holding() {
-            let mut next_jobs = self.read_queue.front().into_iter().chain(self.write_queue.front());
+            let has_waited = |job: &BatchJob| job.has_waited_for_hold;
+            let is_write_first = self.write_queue.front().is_some_and(has_waited);
+            let is_within_share =
+                self.holds.backlog_bytes() < context.max_backlog_bytes().div_ceil(2);
             // The decision cannot be refused later, so this is where a full log slows transactions.
-            if next_jobs.any(|job| job.has_waited_for_hold)
-                || !context.has_room()
-                || context.backlog.is_node_exhausted()
+            if context.backlog.is_node_exhausted()
+                || (!context.has_room() && (is_write_first || !is_within_share))
             {
+                self.holds.pending = None;
+                self.reply_to_sequencer(from, reply, context, env);
                 return Ok(());
             }
+            if is_write_first || self.read_queue.front().is_some_and(has_waited) {
+                return Ok(());
+            }
+
             let hold = Hold {
                 batch: *batch,
                 rows: request.rows.clone(),
@@ -80,21 +90,30 @@ impl Executor {
             let stamps = request.stamps.into();
             let info = TransactionInfo { hold: Some(hold), ..TransactionInfo::default() };
             let entry = Entry { transaction_info: Some(info.into()), ..Entry::default() };
-            self.append_with_stamps(entry, stamps, context, env)?;
+            self.append_for_sequencer(entry, stamps, context, env)?;
             env.counters.increment(Counter::Holds);
         }
 
-        // If a row is being repaired, the request stays pending.
         let Hold { rows, first_stamp, .. } = self.holds.hold();
         let retention_ms = self.retention.reading_ms(env.now);
         let keys = rows.iter().map(|row| &row.key);
-        if let Ok((state, _)) =
-            storage::catch_damage(context.read_held_state(keys, max_bytes, retention_ms, steps))?
-        {
-            let state = Some(HeldState { first_stamp: *first_stamp, ..state });
-            self.holds.pending = None;
-            self.reply_to_sequencer(from, ParticipantReply { state, ..reply }, context, env);
-        }
+        let (state, _) = context.read_held_state(keys, max_bytes, retention_ms, steps)?;
+        let state = Some(HeldState { first_stamp: *first_stamp, ..state });
+        self.holds.pending = None;
+        self.reply_to_sequencer(from, ParticipantReply { state, ..reply }, context, env);
+        Ok(())
+    }
+
+    fn append_for_sequencer(
+        &mut self,
+        entry: Entry,
+        stamps: u64,
+        context: &mut ExecContext<'_>,
+        env: &Env,
+    ) -> storage::Result<()> {
+        let before = context.log.backlog_bytes();
+        self.append_with_stamps(entry, stamps, context, env)?;
+        self.holds.add_backlog(context.log.end(), context.log.backlog_bytes() - before);
         Ok(())
     }
 

@@ -41,6 +41,8 @@ pub struct TestNode {
     unsynced: Vec<JournalJob>,
     /// While this is set, no new journal record becomes durable.
     pub is_disk_stalled: bool,
+    /// While this is set, writes to the table are dropped, and so never finish.
+    pub is_table_stalled: bool,
     /// What the node has sent to its search service.
     pub search_events: Vec<SearchEvent>,
 }
@@ -128,6 +130,7 @@ impl TestCluster {
             journal: Vec::new(),
             unsynced: Vec::new(),
             is_disk_stalled: false,
+            is_table_stalled: false,
             search_events: Vec::new(),
         };
         let mut cluster = Self {
@@ -425,11 +428,10 @@ impl TestCluster {
         self.delivered.push(message.clone());
         let TestNode { env, shards, .. } = &mut self.nodes[to];
         match message {
-            Kind::ParticipantRequest(it) => {
-                shards.on_participant_request(placement(from).node, *it, env)
-            }
-            Kind::ParticipantReply(it) => shards.on_participant_reply(*it, env.now),
-            Kind::DecisionQuery(it) => shards.on_decision_query(it),
+            Kind::ParticipantRequest(_)
+            | Kind::ParticipantReply(_)
+            | Kind::DecisionQuery(_)
+            | Kind::Relay(_) => shards.on_sequencer_message(placement(from).node, message, env),
             Kind::Replicate(it) => shards.on_replicate(placement(from).node, it, env),
             Kind::Ack(it) => shards.on_ack(&it, env),
             Kind::PullRows(it) => shards.on_pull_rows(it),
@@ -451,6 +453,7 @@ impl TestCluster {
             journal,
             unsynced,
             is_disk_stalled,
+            is_table_stalled,
             search_events,
             ..
         } = &mut self.nodes[number];
@@ -485,6 +488,7 @@ impl TestCluster {
         }
         for job in effects.disk.table {
             match job {
+                TableJob::Write { .. } if *is_table_stalled => {}
                 TableJob::Write { ticket, store, rows, summary } => {
                     Store::new(&env.table, store).write(rows, &summary);
                     env.disk.on_event(&DiskEvent::Written(ticket));

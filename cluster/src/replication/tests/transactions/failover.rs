@@ -136,6 +136,56 @@ fn a_slow_shard_gets_more_time_until_it_can_take_part() {
 }
 
 #[test]
+fn a_row_that_awaits_repair_delays_only_the_transactions_that_need_it() {
+    let mut cluster = new_cluster();
+    let source = r#"{"b-marker":"0123456789 abcdefghijklmnopqrstuvwxyz ABCDEFGHIJKLMNOPQRSTUVW"}"#;
+    cluster.run(Y, put_source("b", source));
+    cluster.run_ticks(30);
+    cluster.flush(B);
+    assert!(cluster.nodes[B].directory.corrupt(b"b-marker") >= 1);
+    cluster.delay(|_, message| matches!(message, Kind::RowReply(_)));
+
+    let beside = transaction([(X, put("c")), (Y, put("d"))]);
+    let requests = [write_both(), beside].map(|it| cluster.submit(SEQUENCER, it));
+    cluster.run_until_idle();
+    assert_eq!(requests.map(|it| cluster.reply_to(&it)), ["unavailable", "wrote 1 + wrote 1"]);
+    cluster.deliver_all();
+    cluster.run_ticks(5);
+    assert_eq!(cluster.run(SEQUENCER, write_both()), "wrote 1 + wrote 2");
+}
+
+/// Cuts the link between the sequencer and the primary of `Y`, and lets the in-sync sets adapt.
+fn cut_y_from_sequencer(cluster: &mut TestCluster) {
+    cluster.cut_and_mark_down(B, C);
+    cluster.cut_and_mark_down(C, B);
+    cluster.deliver_all();
+    for _ in 0..5 {
+        cluster.run_ticks(10);
+        cluster.commit_proposals();
+        cluster.publish_catalog(&[A, B, C]);
+    }
+}
+
+#[test]
+fn a_decision_goes_around_a_broken_link() {
+    let mut cluster = new_cluster();
+    cluster.delay(|_, message| is_decision_for(Y, message));
+    cluster.start(SEQUENCER, write_both());
+    cut_y_from_sequencer(&mut cluster);
+    assert_eq!(cluster.read_both(), ["found 1", "found 1"]);
+    assert_eq!(cluster.run(SEQUENCER, write_both()), "wrote 2 + wrote 2");
+}
+
+#[test]
+fn a_shard_behind_a_broken_link_takes_part_from_the_second_attempt() {
+    let mut cluster = new_cluster();
+    cut_y_from_sequencer(&mut cluster);
+    assert_eq!(cluster.run(SEQUENCER, write_both()), "unavailable");
+    cluster.run_ticks(10);
+    assert_eq!(cluster.run(SEQUENCER, write_both()), "wrote 1 + wrote 1");
+}
+
+#[test]
 fn a_shard_that_dies_before_it_applies_keeps_no_request_open() {
     let mut cluster = new_cluster();
     cluster.delay(|_, message| is_decision_for(Y, message));
@@ -181,6 +231,15 @@ fn an_index_that_is_deleted_after_the_decision_does_not_stop_the_other_shards() 
 
 #[test]
 fn a_salvage_replaces_a_lost_sequencer_which_releases_the_holds() {
+    salvage_during_a_hold(true);
+}
+
+#[test]
+fn a_salvage_releases_the_holds_of_a_sequencer_that_its_metadata_lacks() {
+    salvage_during_a_hold(false);
+}
+
+fn salvage_during_a_hold(is_sequencer_known: bool) {
     let mut cluster = with_sequencer_on(&[C, B]);
     cluster.hold_for(write_both());
     cluster.in_flight.clear();
@@ -189,8 +248,9 @@ fn a_salvage_replaces_a_lost_sequencer_which_releases_the_holds() {
     let options = SalvageOptions { lost: vec![B.to_string(), C.to_string()], ..Default::default() };
     let local_copies = BTreeMap::from([10, 20, 30].map(|it| (CopyId(it + A as u64), true)));
     let catalog = Arc::make_mut(&mut cluster.state.catalog);
+    catalog.indices.retain(|id, _| is_sequencer_known || *id != SEQUENCER.index);
     let report = salvage_catalog(catalog, placement(A).node, &options, &local_copies).unwrap();
-    assert!(report.has_lost_decisions && report.lost.is_empty());
+    assert!(report.has_lost_decisions == is_sequencer_known && report.lost.is_empty());
 
     cluster.restart(A);
     [X, Y].into_iter().for_each(|partition| cluster.fail_over(partition, A, &[A]));

@@ -1,7 +1,8 @@
-//! The bounds on the sequencer's memory.
+//! The bounds on the memory that transactions use.
 
 use super::*;
-use crate::limits::MAX_TRANSACTION_BYTES;
+use crate::limits::{MAX_PARTITION_BACKLOG_BYTES, MAX_TRANSACTION_BYTES};
+use crate::timing::MIN_HOLD_TIMEOUT;
 
 #[test]
 fn a_full_queue_rejects_new_transactions_for_good_and_keeps_the_others() {
@@ -16,15 +17,24 @@ fn a_full_queue_rejects_new_transactions_for_good_and_keeps_the_others() {
     assert_eq!(cluster.run_again(&requests[1]), "refused");
 }
 
+/// Returns a write of a document of exactly `bytes`.
+fn padded(id: &str, bytes: usize) -> Operation {
+    let source = format!(r#"{{"pad":"{}"}}"#, "x".repeat(bytes - 10));
+    Operation { action: Some(Action::Index(source.into())), ..put(id) }
+}
+
+/// `X` and `Y` each have a document `large`. No transaction may read both.
+fn with_large_documents() -> TestCluster {
+    let mut cluster = new_cluster();
+    for shard in [X, Y] {
+        assert_eq!(cluster.run(shard, padded("large", MAX_TRANSACTION_BYTES * 3 / 4)), "wrote 1");
+    }
+    cluster
+}
+
 #[test]
 fn only_the_transaction_that_reads_too_much_is_rejected() {
-    let mut cluster = new_cluster();
-    let source = format!(r#"{{"pad":"{}"}}"#, "x".repeat(MAX_TRANSACTION_BYTES * 3 / 4));
-    let large = Operation { action: Some(Action::Index(source.into())), ..put("large") };
-    for shard in [X, Y] {
-        assert_eq!(cluster.run(shard, large.clone()), "wrote 1");
-    }
-
+    let mut cluster = with_large_documents();
     let read = |on_x, on_y| transaction([(X, check(on_x, None)), (Y, check(on_y, None))]);
     let transactions =
         [read("large", "b"), read("large", "large"), read("a", "large"), write_both()];
@@ -52,4 +62,44 @@ fn a_malformed_transaction_is_rejected_on_either_path() {
         }
     }
     assert_eq!(cluster.run(X, write_both()), "refused");
+}
+
+#[test]
+fn a_transaction_is_not_rejected_for_the_rows_of_others_that_have_left_its_batch() {
+    let mut cluster = with_large_documents();
+    cluster.delay(|_, message| is_request_to(Z, message));
+    let read = |shard| transaction([(shard, check("large", None)), (Z, check("c", None))]);
+    let requests = [read(X), read(Y), write_both()].map(|it| cluster.submit(SEQUENCER, it));
+    cluster.run_until_idle();
+    cluster.run_ticks(MIN_HOLD_TIMEOUT.0 + 1);
+    assert_eq!(cluster.reply_to(&requests[2]), "wrote 1 + wrote 1");
+}
+
+/// Returns the reply to a transaction on `X` and `Y`, after the table of `Y` has fallen behind by
+/// `earlier`. A transaction on other shards is in the same batch, and must not wait.
+fn after_filling_the_log(earlier: (PartitionId, Operation)) -> String {
+    let mut cluster = new_cluster();
+    cluster.nodes[B].is_table_stalled = true;
+    assert!(cluster.run(earlier.0, earlier.1).starts_with("wrote 1"));
+    let plain = cluster.start(Y, put("other"));
+    assert_eq!(cluster.reply_to(&plain), "waiting", "the log is full");
+
+    let elsewhere = transaction([(X, put("c")), (Z, put("d"))]);
+    let requests = [write_both(), elsewhere].map(|it| cluster.submit(SEQUENCER, it));
+    cluster.run_until_idle();
+    assert_eq!(cluster.reply_to(&requests[1]), "wrote 1 + wrote 1");
+    cluster.reply_to(&requests[0])
+}
+
+#[test]
+fn plain_writes_that_fill_a_log_do_not_stop_transactions() {
+    let write = padded("large", MAX_PARTITION_BACKLOG_BYTES);
+    assert_eq!(after_filling_the_log((Y, write)), "wrote 1 + wrote 1");
+}
+
+#[test]
+fn a_shard_whose_log_is_full_of_transactions_refuses_a_hold_at_once() {
+    let write = padded("large", MAX_PARTITION_BACKLOG_BYTES);
+    let earlier = transaction([(Y, write), (Z, check("c", None))]);
+    assert_eq!(after_filling_the_log((SEQUENCER, earlier)), "unavailable");
 }

@@ -4,7 +4,9 @@
 //! request and writes nothing. An invalid document fails only its own item, unless the bulk has
 //! `atomic=true`. Its items then form one transaction, and the first that fails is the response.
 
-use pawl_cluster::limits::{ITEM_OVERHEAD_BYTES, MAX_REQUEST_ITEMS, MAX_TRANSACTION_ITEMS};
+use pawl_cluster::limits::{
+    ITEM_OVERHEAD_BYTES, MAX_REQUEST_ITEMS, MAX_TRANSACTION_BODY_BYTES, MAX_TRANSACTION_ITEMS,
+};
 use pawl_cluster::{DocumentResponse, TransactionRequest};
 use tokio::time::Instant;
 
@@ -48,7 +50,10 @@ pub(crate) async fn bulk(
         ));
     }
 
-    let body = request.required_body()?;
+    let body = match is_atomic {
+        true => request.body_within(MAX_TRANSACTION_BODY_BYTES, "the transaction")?,
+        false => request.required_body()?,
+    };
     let reservation = request.reservation;
     if body.len() > 2 * MAX_REQUEST_ITEMS {
         let body = body.clone();

@@ -13,7 +13,7 @@ use super::metadata::{ItemDefaults, ItemMetadata};
 use super::update::{EXTRA_DEPTH, UpdateParams};
 use super::write::DocumentWrite;
 use super::{OpType, options};
-use crate::http::api::scripts::{ScriptRef, ScriptResolver};
+use crate::http::api::scripts::{ScriptRef, ScriptResolver, check_compiles};
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result, abbreviate};
 use crate::http::wire::json;
@@ -83,7 +83,14 @@ pub(crate) async fn transaction(
         writes.push(write);
     }
     if let Some(script) = script {
-        transaction.script = Some(scripts.resolve(script, url.doc_type.is_some()).await?);
+        let script = scripts.resolve(script, url.doc_type.is_some()).await?;
+        // A script that does not compile must not create an index.
+        let catalog = api.client.catalog();
+        let exists = |name: &str| catalog.index_named(name).is_some() || catalog.is_alias(name);
+        if !transaction.items.iter().all(|item| exists(&item.index)) {
+            check_compiles(api, String::from_utf8_lossy(&script.source).into()).await?;
+        }
+        transaction.script = Some(script);
         transaction.idempotency = fingerprint.map(|mut fingerprint| {
             fingerprint.add(&script_digest);
             fingerprint.finish()

@@ -20,7 +20,8 @@ use pawl_proto::operation::{Action, Condition};
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{
-    Delete, Empty, Get, Idempotency, IndexId, Operation, Rejection, Script, Stamp, Update, update,
+    Delete, Empty, Get, Idempotency, Index, IndexId, Operation, Rejection, Script, Stamp, Update,
+    update,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -67,9 +68,13 @@ impl TaskStore {
             return Ok(());
         }
 
-        let mapping = r#"{"dynamic":false}"#;
-        let created =
-            self.client.create_internal_index(IndexId::INTERNAL, INDEX_NAME, mapping, self.timeout);
+        let index = Index {
+            id: IndexId::INTERNAL,
+            name: INDEX_NAME.into(),
+            mapping: r#"{"dynamic":false}"#.into(),
+            ..Index::default()
+        };
+        let created = self.client.create_internal_index(index, self.timeout);
         created.await?.map_or(Ok(()), |rejection| Err(unexpected(Some(Kind::Rejected(rejection)))))
     }
 
