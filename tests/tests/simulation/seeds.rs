@@ -33,7 +33,7 @@ const UNCOVERED: [Counter; 2] = [Counter::RowsLost, Counter::Resignations];
 
 #[test]
 fn a_sample_of_seeds_upholds_every_guarantee_and_covers_the_rare_paths() {
-    let samples = [(Documents, 0..120), (Locks, 0..20), (Transactions, 0..40)];
+    let samples = [(Transactions, 0..40), (Documents, 0..120), (Locks, 0..20)];
     let coverage =
         samples.map(|(workload, seeds)| sim::run_seeds(workload, seeds, 2, 1, false).unwrap());
 
