@@ -104,17 +104,3 @@ fn a_full_disk_rejects_a_transaction_before_its_decision_but_not_after() {
         "wrote 2 + wrote 2"
     );
 }
-
-#[test]
-fn a_full_log_does_not_keep_a_decision_waiting() {
-    let mut cluster = new_cluster();
-    cluster.hold_for(write_both());
-    cluster.nodes[B].env.sizes.node_backlog_bytes = 1;
-    cluster.delay(|_, message| replicates(SEQUENCER, message) || replicates(Y, message));
-    cluster.start(Y, put("fills the log"));
-    let entries =
-        |cluster: &TestCluster| cluster.in_flight.iter().filter(|it| replicates(Y, &it.2)).count();
-    let before = entries(&cluster);
-    cluster.delay(|_, message| replicates(Y, message));
-    assert!(entries(&cluster) > before);
-}

@@ -75,15 +75,18 @@ fn a_transaction_is_not_rejected_for_the_rows_of_others_that_have_left_its_batch
     assert_eq!(cluster.reply_to(&requests[2]), "wrote 1 + wrote 1");
 }
 
-/// Returns the reply to a transaction on `X` and `Y`, after the table of `Y` has fallen behind by
-/// `earlier`. A transaction on other shards is in the same batch, and must not wait.
+/// Stalls the table of `Y`, and runs an operation that is large enough to fill its log.
+fn fill_log_of_y(cluster: &mut TestCluster, (partition, operation): (PartitionId, Operation)) {
+    cluster.nodes[B].is_table_stalled = true;
+    assert!(cluster.run(partition, operation).starts_with("wrote 1"));
+    assert_eq!(cluster.run(Y, put("other")), "waiting");
+}
+
+/// Returns the reply to a transaction on `X` and `Y`, after `earlier` has filled the log of `Y`. A
+/// transaction on other shards is in the same batch, and must not wait.
 fn after_filling_the_log(earlier: (PartitionId, Operation)) -> String {
     let mut cluster = new_cluster();
-    cluster.nodes[B].is_table_stalled = true;
-    assert!(cluster.run(earlier.0, earlier.1).starts_with("wrote 1"));
-    let plain = cluster.start(Y, put("other"));
-    assert_eq!(cluster.reply_to(&plain), "waiting", "the log is full");
-
+    fill_log_of_y(&mut cluster, earlier);
     let elsewhere = transaction([(X, put("c")), (Z, put("d"))]);
     let requests = [write_both(), elsewhere].map(|it| cluster.submit(SEQUENCER, it));
     cluster.run_until_idle();
@@ -102,4 +105,13 @@ fn a_shard_whose_log_is_full_of_transactions_refuses_a_hold_at_once() {
     let write = padded("large", MAX_PARTITION_BACKLOG_BYTES);
     let earlier = transaction([(Y, write), (Z, check("c", None))]);
     assert_eq!(after_filling_the_log((SEQUENCER, earlier)), "unavailable");
+}
+
+#[test]
+fn a_full_log_does_not_keep_a_decision_waiting() {
+    let mut cluster = new_cluster();
+    let request = cluster.hold_for(write_both());
+    fill_log_of_y(&mut cluster, (Y, padded("large", MAX_PARTITION_BACKLOG_BYTES)));
+    cluster.deliver_all();
+    assert_eq!(cluster.reply_to(&request), "wrote 1 + wrote 1");
 }
