@@ -24,8 +24,13 @@ use crate::workload::transactions::{self, ACCOUNTS_QUERY};
 use crate::workload::{self, ClientOptions, History, Role, WorkloadClient};
 
 const NODES: usize = 3;
-const CLIENTS: [(Role, usize); 4] =
-    [(Role::Writer, 6), (Role::Transactor, 9), (Role::Locker, 4), (Role::Watcher, 1)];
+const CLIENTS: [(Role, usize); 5] = [
+    (Role::Writer, 6),
+    (Role::Transactor, 9),
+    (Role::Bystander, 2),
+    (Role::Locker, 4),
+    (Role::Watcher, 1),
+];
 /// The pause between backups. A short run has a few all the same.
 const MAX_BACKUP_INTERVAL: Duration = Duration::from_secs(60);
 const CLIENT_OPTIONS: ClientOptions = ClientOptions {

@@ -125,7 +125,8 @@ impl SimPlan {
                     [vec![Role::Locker; count + 2], vec![Role::Watcher]].concat()
                 }
                 (Workload::Transactions, count) => {
-                    [vec![Role::Transactor; count + 2], vec![Role::Writer]].concat()
+                    let others = [Role::Writer, Role::Bystander, Role::Bystander, Role::Bystander];
+                    [&vec![Role::Transactor; count][..], &others].concat()
                 }
             },
             client_options: ClientOptions {

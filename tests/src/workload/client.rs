@@ -48,6 +48,9 @@ pub enum Role {
     Watcher,
     /// Runs transactions, and reads and writes their documents in other ways too.
     Transactor,
+    /// Only reads and writes the documents of transactions one at a time. So it keeps going while
+    /// the transactions are stuck halfway.
+    Bystander,
 }
 
 /// What a response, or the lack of one, says about whether a request took effect.
@@ -91,6 +94,7 @@ impl WorkloadClient {
                 Role::Writer => self.document_step(self.history.next_step()).await,
                 Role::Locker => self.lock_step(self.history.next_step()).await,
                 Role::Watcher => self.watch().await,
+                Role::Bystander => self.bystander_step(self.history.next_step()).await,
                 Role::Transactor => self.transaction_step(self.history.next_step()).await,
             }
             let pause = self.rng.random_range(0..=self.options.max_think_ms);

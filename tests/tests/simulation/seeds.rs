@@ -33,7 +33,7 @@ const UNCOVERED: [Counter; 2] = [Counter::RowsLost, Counter::Resignations];
 
 #[test]
 fn a_sample_of_seeds_upholds_every_guarantee_and_covers_the_rare_paths() {
-    let samples = [(Transactions, 0..40), (Documents, 0..120), (Locks, 0..20)];
+    let samples = [(Documents, 0..120), (Locks, 0..20), (Transactions, 0..40)];
     let coverage =
         samples.map(|(workload, seeds)| sim::run_seeds(workload, seeds, 2, 1, false).unwrap());
 
@@ -45,6 +45,12 @@ fn a_sample_of_seeds_upholds_every_guarantee_and_covers_the_rare_paths() {
         |name: &&str| coverage.iter().all(|it| it.get(*name).is_none_or(|runs| *runs == 0));
     let missed: Vec<&str> = expected.filter(is_missed).collect();
     assert!(missed.is_empty(), "no run reached {missed:?}");
+}
+
+/// These seeds are a test of their own, so that a planted bug in transactions is caught quickly.
+#[test]
+fn transactions_are_strictly_serializable_and_whole_in_every_snapshot() {
+    sim::run_seeds(Transactions, 44..84, 2, 1, false).unwrap();
 }
 
 #[test]

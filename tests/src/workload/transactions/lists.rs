@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rand::RngExt;
-use rand::seq::IteratorRandom;
+use rand::seq::{IteratorRandom, SliceRandom};
 use serde_json::{Map, Value, json};
 
 use super::graph::{ListOp, RecordedTransaction, Status};
@@ -47,29 +47,43 @@ pub(super) fn entries(source: &Value) -> Vec<u64> {
     list_append::entries(&json!({ "_source": source }))
 }
 
+/// Returns the prefix of the lists that are in use at a step, and those lists.
+fn generation(step: u64) -> (String, Vec<List>) {
+    let prefix = format!("{ID_PREFIX}{}-", step / STEPS_PER_GENERATION);
+    let list = |(number, index)| List { index, id: format!("{prefix}{number}") };
+    let lists = INDICES.into_iter().enumerate().map(list).collect();
+    (prefix, lists)
+}
+
 impl WorkloadClient {
+    /// May append to a list, and then reads every list. That would show a transaction that is
+    /// visible on only one of its shards, or one that has missed the append.
+    pub(in crate::workload) async fn bystander_step(&mut self, step: u64) {
+        self.switch_node();
+        let (_, mut lists) = generation(step);
+        lists.shuffle(&mut self.rng);
+        if self.rng.random_bool(0.5) {
+            self.plain_append(&lists[0], step * VALUE_SPACING).await;
+        }
+        for list in lists.iter().rev() {
+            self.plain_get(list).await;
+        }
+    }
+
     pub(super) async fn list_step(&mut self, step: u64) {
-        let generation = format!("{ID_PREFIX}{}-", step / STEPS_PER_GENERATION);
-        let all = (0..INDICES.len())
-            .map(|it| List { index: INDICES[it], id: format!("{generation}{it}") });
+        let (generation, all) = generation(step);
         let count = self.rng.random_range(2..=3);
-        let mut lists = all.clone().sample(&mut self.rng, count);
+        let mut lists = all.iter().cloned().sample(&mut self.rng, count);
         lists.rotate_left(self.rng.random_range(0..count));
         let entry = step * VALUE_SPACING;
 
         match self.rng.random_range(0..100) {
-            0..22 => self.run_script(&lists, entry, false).await,
-            22..30 => self.run_script(&lists, entry, true).await,
-            30..52 => self.atomic_bulk(&lists, entry, step).await,
-            52..64 => self.read_together(&lists).await,
-            64..74 => self.plain_append(&lists[0], entry).await,
-            // Consecutive gets would show a transaction that is visible on only one of its shards.
-            74..88 => {
-                for list in &lists {
-                    self.plain_get(list).await;
-                }
-            }
-            _ => self.search_lists(&generation, all.collect()).await,
+            0..28 => self.run_script(&lists, entry, false).await,
+            28..37 => self.run_script(&lists, entry, true).await,
+            37..65 => self.atomic_bulk(&lists, entry, step).await,
+            65..78 => self.read_together(&lists).await,
+            78..88 => self.plain_append(&lists[0], entry).await,
+            _ => self.search_lists(&generation, all).await,
         }
     }
 

@@ -114,4 +114,5 @@ fn a_full_log_does_not_keep_a_decision_waiting() {
     fill_log_of_y(&mut cluster, (Y, padded("large", MAX_PARTITION_BACKLOG_BYTES)));
     cluster.deliver_all();
     assert_eq!(cluster.reply_to(&request), "wrote 1 + wrote 1");
+    assert_eq!(cluster.read_both(), ["found 1", "found 1"]);
 }
