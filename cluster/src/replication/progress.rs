@@ -268,10 +268,14 @@ impl ReplicaProgress {
             || self.durable < copy.log.end()
             || self.known_commit < copy.commit
             || self.round < round.latest;
-        // Only a message that names its current incarnation verifies a restarted replica. It may
-        // have acknowledged everything in reply to an older message, so probe it even if it is not
-        // behind.
-        let needs_probe = is_behind || env.peers.fault(self.placement) == Some(Fault::Unverified);
+        let needs_probe = match env.peers.fault(self.placement) {
+            // Only a message that names its current incarnation verifies a restarted replica. It
+            // may have acknowledged everything in reply to an older message.
+            Some(Fault::Unverified) => true,
+            // The acknowledgement that reported the range may have been lost.
+            Some(Fault::UnreadableRange) => is_behind || !self.has_unreadable_range,
+            _ => is_behind,
+        };
         if !is_behind {
             self.progress_at = env.now;
         }

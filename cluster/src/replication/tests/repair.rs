@@ -188,23 +188,31 @@ fn the_store_from_before_a_rebuild_still_repairs_a_row() {
     );
 }
 
+/// Empties the first file of a node's table, and lets the node find that out.
+fn make_range_unreadable(cluster: &mut TestCluster, node: usize) {
+    let files = &cluster.nodes[node].directory.0;
+    files.lock().unwrap().first_entry().unwrap().get().0.lock().unwrap().clear();
+    cluster.read_local(node, "x");
+    cluster.run_ticks(3);
+}
+
+#[test]
+fn an_idle_primary_learns_of_an_unreadable_range_even_if_the_acknowledgement_is_lost() {
+    let mut cluster = with_flushed_documents(&["x", "y"]);
+    cluster.cut_link(A, C);
+    make_range_unreadable(&mut cluster, C);
+    cluster.in_flight.clear();
+    cluster.heal_link(A, C);
+    cluster.deliver_heartbeat(A, C);
+    cluster.run_ticks(20);
+    cluster.commit_proposals();
+    assert_eq!(cluster.in_sync(), [A, B].into());
+}
+
 #[test]
 fn a_copy_with_an_unreadable_range_leaves_the_in_sync_set_before_it_is_rebuilt() {
     let mut cluster = with_flushed_documents(&["x", "y"]);
-    cluster.nodes[C]
-        .directory
-        .0
-        .lock()
-        .unwrap()
-        .first_entry()
-        .unwrap()
-        .get()
-        .0
-        .lock()
-        .unwrap()
-        .clear();
-    cluster.read_local(C, "x");
-    cluster.run_ticks(3);
+    make_range_unreadable(&mut cluster, C);
     assert_eq!(
         (cluster.fault(C), cluster.read_local(C, "y")),
         (Some(Fault::UnreadableRange), "found 1".into())
