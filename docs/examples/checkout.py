@@ -12,7 +12,9 @@ from typing import Any
 from elasticsearch import Elasticsearch, NotFoundError
 
 RUN = uuid.uuid4()
-STOCK, WALLETS, ORDERS = (f"example-{it}-{RUN}" for it in ["stock", "wallets", "orders"])
+STOCK = f"example-stock-{RUN}"
+WALLETS = f"example-wallets-{RUN}"
+ORDERS = f"example-orders-{RUN}"
 CUSTOMERS = [f"customer-{number}" for number in range(8)]
 JSON = {"content-type": "application/json", "accept": "application/json"}
 NDJSON = JSON | {"content-type": "application/x-ndjson"}
