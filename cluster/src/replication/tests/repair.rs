@@ -199,6 +199,8 @@ fn make_range_unreadable(cluster: &mut TestCluster, node: usize) {
 #[test]
 fn an_idle_primary_learns_of_an_unreadable_range_even_if_the_acknowledgement_is_lost() {
     let mut cluster = with_flushed_documents(&["x", "y"]);
+    // The probes end once the replicas have confirmed the commit point.
+    cluster.run_ticks(20);
     cluster.cut_link(A, C);
     make_range_unreadable(&mut cluster, C);
     cluster.in_flight.clear();
