@@ -44,6 +44,12 @@ pub struct TransactionRequest {
     pub refresh: bool,
 }
 
+impl TransactionRequest {
+    fn has_idempotency_key(&self) -> bool {
+        self.idempotency.is_some() || self.items.iter().any(|it| it.operation.idempotency.is_some())
+    }
+}
+
 /// The result of a transaction that succeeded.
 #[derive(Clone, Debug)]
 pub struct TransactionResponse {
@@ -112,7 +118,7 @@ impl Client {
             let failure = match attempt.await? {
                 // This may be the repeat of a transaction whose documents have grown since.
                 Ok(outcome)
-                    if request.idempotency.is_some()
+                    if request.has_idempotency_key()
                         && !only_replays
                         && outcome == Outcome::from(transaction::too_large("reads")) =>
                 {

@@ -35,7 +35,7 @@ use pawl_proto::{
 use prost::Message;
 
 use super::{ExecResult, OperationContext, write};
-use crate::counters::Counter;
+use crate::counters::{Counter, Counters};
 use crate::limits::MAX_FINALIZED_IDEMPOTENCY_RECORDS;
 use crate::log::Overlay;
 use crate::storage::{self, PurgeItem, PurgeQueue, key};
@@ -56,7 +56,7 @@ pub(super) fn write_once(
     let key = record_key(operation, &idempotency.key);
     let stored = match overlay.get_decoded::<IdempotencyRecord>(&key)? {
         Some(record) if record.provisional.is_none() => {
-            return Ok(replay(record, idempotency, context));
+            return Ok(ExecResult::from_outcome(replay(record, idempotency, context.counters)));
         }
         provisional => provisional,
     };
@@ -96,16 +96,16 @@ pub(super) fn write_once(
 }
 
 /// Returns the recorded outcome, or a rejection if the key was first used for a different request.
-fn replay(
+pub(super) fn replay(
     record: IdempotencyRecord,
     idempotency: &Idempotency,
-    context: &OperationContext<'_>,
-) -> ExecResult {
+    counters: &Counters,
+) -> Outcome {
     if record.fingerprint != idempotency.fingerprint {
-        return ExecResult::from_outcome(Reason::IdempotencyKeyReused(Empty {}));
+        return Reason::IdempotencyKeyReused(Empty {}).into();
     }
-    context.counters.increment(Counter::IdempotencyKeysReplayed);
-    ExecResult::from_outcome(record.rejection.map_or(Kind::Written(record.written), Kind::Rejected))
+    counters.increment(Counter::IdempotencyKeysReplayed);
+    record.rejection.map_or(Kind::Written(record.written), Kind::Rejected).into()
 }
 
 /// Whether a missing record proves that its item has not been executed. A write block leaves no

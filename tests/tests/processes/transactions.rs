@@ -85,3 +85,39 @@ async fn a_repeat_gets_its_result_even_if_its_documents_are_now_too_large_to_rea
         assert_exceeds(http.send(transaction, &key("new")).await.unwrap(), "reads more than");
     }
 }
+
+#[tokio::test]
+async fn a_repeat_with_keys_on_its_items_gets_its_result_however_large_its_rows_are() {
+    for shards in [1, 5] {
+        let cluster = Cluster::start(PAWL, 1, &[]).await;
+        let mut http = cluster.client(0);
+        http.request(&create_bank(shards)).await;
+        http.request(r#"PUT /bank/_mapping {"dynamic":false}"#).await;
+        let put = |id, mib: usize| {
+            format!(r#"PUT /bank/_doc/{id} {{"n":0,"t":"{}"}}"#, "x".repeat(mib << 20))
+        };
+        let bulk = |keys: [&str; 2]| {
+            let updates = keys.iter().enumerate().map(|(id, key)| {
+                let action = json!({ "update": { "_id": id, "idempotency_key": key } });
+                format!("{action}\n{}\n", json!({ "script": "ctx._source.n++", "_source": ["n"] }))
+            });
+            let check = json!({ "check": { "_id": "absent", "exists": false } });
+            format!("POST /bank/_bulk?atomic=true {check}\n{}", updates.collect::<String>())
+        };
+        for id in 0..2 {
+            assert_eq!(http.request(&put(id, 6)).await.status, 201);
+        }
+
+        // Each item's record has a copy of its document, so a repeat has twice the rows.
+        let first = http.request(&bulk(["a", "b"])).await;
+        assert_eq!(first.json["items"][2]["update"]["get"]["_source"], json!({ "n": 1 }));
+        assert_eq!(http.request(&bulk(["a", "b"])).await.json["items"], first.json["items"]);
+
+        for id in 0..2 {
+            assert_eq!(http.request(&put(id, 9)).await.status, 200);
+        }
+        assert_eq!(http.request(&bulk(["a", "b"])).await.json["items"], first.json["items"]);
+        assert_exceeds(http.request(&bulk(["a", "new"])).await, "reads more than");
+        assert_eq!(http.request("GET /bank/_doc/1?_source=n").await.json["_source"]["n"], 0);
+    }
+}

@@ -8,10 +8,11 @@ use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{
     Conflict, Document, Empty, Index, IndexId, InferredField, Operation, Outcome, PartitionId,
-    Rejection, RowChange, Stamp, Transaction, UnreadableRow, Written,
+    RowChange, Stamp, Transaction, UnreadableRow, Written,
 };
 use pawl_search::Mapping;
 
+use super::footprint::replayed_key;
 use super::{Failure, TransactionContext, Workspace, needed_rows, too_large};
 use crate::document::write::STEPS_PER_FIELD;
 use crate::document::{
@@ -100,12 +101,8 @@ impl<'a> Attempt<'a> {
         self.change_rows(position, changes);
         self.check_output_limits(position, document, &outcome)?;
 
-        match outcome.kind {
-            Some(Kind::Rejected(Rejection { reason: Some(reason) })) => {
-                Err(fail(self.without_undone_stamp(partition, reason)))
-            }
-            _ => Ok(outcome),
-        }
+        Failure::if_rejected(position, outcome)
+            .map_err(|failure| fail(self.without_undone_stamp(partition, failure.reason)))
     }
 
     /// Counts what an operation has written and returned. The limits apply after each operation, so
@@ -219,7 +216,9 @@ impl<'a> Attempt<'a> {
 
     pub fn check_read_limit(&self) -> Result<(), Failure> {
         let mut sizes = BTreeMap::new();
-        for (position, item) in self.transaction.items.iter().enumerate() {
+        let items = self.transaction.items.iter().enumerate();
+        for (position, item) in items.filter(|(_, it)| replayed_key(self.transaction, it).is_none())
+        {
             let key = key::document(&item.operation.doc_type, &item.operation.id);
             let bytes = self.source_bytes(position, &key)?;
             sizes.insert((item.partition, key), bytes);

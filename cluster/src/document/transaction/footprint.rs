@@ -5,7 +5,7 @@ use pawl_proto::operation::Action;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{HeldRow, Idempotency, Transaction, TransactionItem};
 
-use crate::document::{idempotency, too_long};
+use crate::document::{idempotency, is_read, too_long};
 use crate::limits::{MAX_ID_BYTES, MAX_TRANSACTION_ITEMS};
 use crate::storage::key;
 
@@ -24,7 +24,6 @@ pub(crate) fn validate(transaction: &Transaction) -> Result<(), Reason> {
     };
     if !(1..=MAX_TRANSACTION_ITEMS).contains(&transaction.items.len())
         || !transaction.items.iter().all(is_supported)
-        || (transaction.only_replays() && transaction.idempotency.is_none())
     {
         return Err(Reason::Malformed("the items do not form a valid transaction".into()));
     }
@@ -42,8 +41,18 @@ pub(crate) fn may_change_document(transaction: &Transaction, item: &TransactionI
     }
 }
 
+/// If an item must not be executed, returns the idempotency key whose record has its result. That
+/// is so for every item with a key, once the transaction's rows have proved too large.
+pub(super) fn replayed_key<'a>(
+    transaction: &'a Transaction,
+    item: &'a TransactionItem,
+) -> Option<&'a Idempotency> {
+    let own = item.operation.idempotency.as_ref().filter(|_| !is_read(&item.operation));
+    transaction.idempotency.as_ref().or(own).filter(|_| transaction.only_replays())
+}
+
 /// Returns every row that executing an item may read: its document first, and then any fence and
-/// idempotency records. A transaction that only replays needs nothing but its own record.
+/// idempotency records. An item that only replays needs nothing but one record.
 pub(crate) fn needed_rows(
     transaction: &Transaction,
     item: &TransactionItem,
@@ -54,12 +63,19 @@ pub(crate) fn needed_rows(
         is_exclusive: may_change_document(transaction, item),
     };
     let fence = operation.fence.map(|_| key::fence(&operation.doc_type, &operation.id));
-    let [own_record, transaction_record] = [&operation.idempotency, &transaction.idempotency]
-        .map(|it| it.as_ref().map(|it| idempotency::record_key(operation, &it.key)));
+    let record =
+        |it: Option<&Idempotency>| it.map(|it| idempotency::record_key(operation, &it.key));
     let shared = |key: Option<Bytes>| key.map(|key| HeldRow { key, is_exclusive: false });
-    let executes = !transaction.only_replays();
-    let rows = [Some(document), shared(fence), shared(own_record)].into_iter();
-    rows.filter(move |_| executes).chain([shared(transaction_record)]).flatten()
+    let rows = match replayed_key(transaction, item) {
+        Some(key) => [shared(record(Some(key))), None, None, None],
+        None => [
+            Some(document),
+            shared(fence),
+            shared(record(operation.idempotency.as_ref())),
+            shared(record(transaction.idempotency.as_ref())),
+        ],
+    };
+    rows.into_iter().flatten()
 }
 
 /// Returns the transaction's idempotency key, and the position of the item beside which its record

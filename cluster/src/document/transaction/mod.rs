@@ -38,8 +38,8 @@ use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::written::Effect;
 use pawl_proto::{
-    Empty, Idempotency, IdempotencyRecord, Index, IndexId, InferredField, ItemRejection, Outcome,
-    PartitionId, Rejection, Transaction, TransactionResult,
+    Empty, Idempotency, IdempotencyRecord, Index, IndexId, InferredField, ItemRejection, Operation,
+    Outcome, PartitionId, Rejection, Transaction, TransactionResult,
 };
 use pawl_search::Mapping;
 use prost::Message;
@@ -93,6 +93,15 @@ struct Failure {
 impl Failure {
     fn of_item(item: usize, reason: Reason) -> Self {
         Self { item: Some(item), reason }
+    }
+
+    fn if_rejected(item: usize, outcome: Outcome) -> Result<Outcome, Self> {
+        match outcome.kind {
+            Some(Kind::Rejected(Rejection { reason: Some(reason) })) => {
+                Err(Self::of_item(item, reason))
+            }
+            _ => Ok(outcome),
+        }
     }
 }
 
@@ -164,13 +173,16 @@ fn run(transaction: &Transaction, attempt: &mut Attempt<'_>) -> Result<Transacti
         attempt.context.counters.increment(Counter::IdempotencyKeysReplayed);
         return Ok(result);
     }
-    if transaction.only_replays() {
+    if transaction.only_replays() && transaction.idempotency.is_some() {
         return Err(too_large("reads").into());
     }
 
     attempt.check_read_limit()?;
     let items = transaction.items.iter().enumerate();
-    let outcomes = items.map(|(position, item)| attempt.execute(position, &item.operation));
+    let outcomes = items.map(|(position, item)| match footprint::replayed_key(transaction, item) {
+        Some(key) => recorded_outcome(position, &item.operation, key, attempt),
+        None => attempt.execute(position, &item.operation),
+    });
     let outcomes = outcomes.collect::<Result<_, _>>()?;
     let mut result = match &transaction.script {
         Some(script) => script::run(script, transaction, outcomes, attempt)?,
@@ -230,6 +242,20 @@ fn recorded_result(
         }
     }
     if is_reused { Err(Reason::IdempotencyKeyReused(Empty {}).into()) } else { Ok(None) }
+}
+
+/// Returns the outcome of an earlier write with an item's own idempotency key. Without one, the
+/// item would need its document, for which the transaction has no room.
+fn recorded_outcome(
+    position: usize,
+    operation: &Operation,
+    key: &Idempotency,
+    attempt: &Attempt<'_>,
+) -> Result<Outcome, Failure> {
+    let row = idempotency::record_key(operation, &key.key);
+    let record = attempt.workspace(position).get_decoded::<IdempotencyRecord>(&row)?;
+    let record = record.filter(|it| it.provisional.is_none()).ok_or_else(|| too_large("reads"))?;
+    Failure::if_rejected(position, idempotency::replay(record, key, attempt.context.counters))
 }
 
 /// Stores a record for each item that has an idempotency key and left none.
