@@ -115,6 +115,14 @@ impl Holds {
         }
     }
 
+    /// Whether the pending request is a new release while nothing is held. Its id must still be
+    /// logged, so that a delayed request for a hold is ignored.
+    pub fn is_release_of_nothing(&self) -> bool {
+        let is_new_release =
+            |it: &PendingRequest| it.request.hold.is_none() && it.request.batch != self.hold.batch;
+        !self.is_holding() && self.pending.as_ref().is_some_and(is_new_release)
+    }
+
     /// If the pending request ends the current hold, returns the entry that does so, and whether
     /// it asks for a refresh.
     pub fn ending_entry(&mut self) -> Option<(Entry, bool)> {

@@ -27,13 +27,17 @@ impl Executor {
     }
 
     /// Ends the current hold if the sequencer has asked for that, and requeues the jobs that were
-    /// waiting for it. This does not wait for room in the log.
+    /// waiting for it. This waits for room in the log only if nothing is held.
     pub(super) fn end_hold(
         &mut self,
         context: &mut ExecContext<'_>,
         env: &mut Env,
     ) -> storage::Result<()> {
         self.holds.trim_backlog(context.log.applied());
+        // Each refused hold is followed by a release, which would grow a full log without bound.
+        if self.holds.is_release_of_nothing() && !self.has_room_for_hold(context) {
+            return Ok(());
+        }
         if let Some((entry, needs_refresh)) = self.holds.ending_entry() {
             self.append_for_sequencer(entry, 1, context, env)?;
             if needs_refresh {
@@ -68,12 +72,8 @@ impl Executor {
         if !self.holds.is_holding() {
             let has_waited = |job: &BatchJob| job.has_waited_for_hold;
             let is_write_first = self.write_queue.front().is_some_and(has_waited);
-            let is_within_share =
-                self.holds.backlog_bytes() < context.max_backlog_bytes().div_ceil(2);
             // The decision cannot be refused later, so this is where a full log slows transactions.
-            if context.backlog.is_node_exhausted()
-                || (!context.has_room() && (is_write_first || !is_within_share))
-            {
+            if !self.has_room_for_hold(context) || (is_write_first && !context.has_room()) {
                 self.holds.pending = None;
                 self.reply_to_sequencer(from, reply, context, env);
                 return Ok(());
@@ -102,6 +102,11 @@ impl Executor {
         self.holds.pending = None;
         self.reply_to_sequencer(from, ParticipantReply { state, ..reply }, context, env);
         Ok(())
+    }
+
+    fn has_room_for_hold(&self, context: &ExecContext<'_>) -> bool {
+        let is_within_share = self.holds.backlog_bytes() < context.max_backlog_bytes().div_ceil(2);
+        !context.backlog.is_node_exhausted() && (context.has_room() || is_within_share)
     }
 
     fn append_for_sequencer(

@@ -41,8 +41,9 @@ pub struct TestNode {
     unsynced: Vec<JournalJob>,
     /// While this is set, no new journal record becomes durable.
     pub is_disk_stalled: bool,
-    /// While this is set, writes to the table are dropped, and so never finish.
+    /// While this is set, writes to the table wait in `stalled_writes`.
     pub is_table_stalled: bool,
+    stalled_writes: Vec<TableJob>,
     /// What the node has sent to its search service.
     pub search_events: Vec<SearchEvent>,
 }
@@ -131,6 +132,7 @@ impl TestCluster {
             unsynced: Vec::new(),
             is_disk_stalled: false,
             is_table_stalled: false,
+            stalled_writes: Vec::new(),
             search_events: Vec::new(),
         };
         let mut cluster = Self {
@@ -287,6 +289,7 @@ impl TestCluster {
         node.shards = LocalShards::open(recovered.copies.into_values(), &mut node.env).unwrap();
         node.shards.apply_catalog(&node.catalog, &mut node.env).unwrap();
         (node.unsynced, node.is_disk_stalled) = (Vec::new(), false);
+        node.stalled_writes.clear();
         let info = node_info(number, node.env.incarnation.0);
         self.commit(command::Kind::Announce(Announce { info, ..Announce::default() }));
     }
@@ -454,6 +457,7 @@ impl TestCluster {
             unsynced,
             is_disk_stalled,
             is_table_stalled,
+            stalled_writes,
             search_events,
             ..
         } = &mut self.nodes[number];
@@ -486,9 +490,9 @@ impl TestCluster {
             journal.extend(records);
             env.disk.on_event(&DiskEvent::Synced { ticket, size: Default::default() });
         }
-        for job in effects.disk.table {
+        for job in std::mem::take(stalled_writes).into_iter().chain(effects.disk.table) {
             match job {
-                TableJob::Write { .. } if *is_table_stalled => {}
+                TableJob::Write { .. } if *is_table_stalled => stalled_writes.push(job),
                 TableJob::Write { ticket, store, rows, summary } => {
                     Store::new(&env.table, store).write(rows, &summary);
                     env.disk.on_event(&DiskEvent::Written(ticket));

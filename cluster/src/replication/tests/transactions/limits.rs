@@ -108,6 +108,26 @@ fn a_shard_whose_log_is_full_of_transactions_refuses_a_hold_at_once() {
 }
 
 #[test]
+fn refused_holds_add_nothing_to_a_full_log() {
+    let mut cluster = new_cluster();
+    let write = padded("large", MAX_PARTITION_BACKLOG_BYTES);
+    fill_log_of_y(&mut cluster, (SEQUENCER, transaction([(Y, write), (Z, check("c", None))])));
+    let log_end = |cluster: &TestCluster| {
+        let copies = cluster.nodes[B].shards.stats();
+        copies.iter().find(|it| it.copy == CopyId(20 + B as u64)).unwrap().durable
+    };
+    let before = log_end(&cluster);
+    for _ in 0..10 {
+        assert_eq!(cluster.run(SEQUENCER, write_both()), "unavailable");
+    }
+    assert_eq!(log_end(&cluster), before);
+
+    cluster.nodes[B].is_table_stalled = false;
+    cluster.run_ticks(10);
+    assert_eq!(cluster.run(SEQUENCER, write_both()), "wrote 1 + wrote 1");
+}
+
+#[test]
 fn a_full_log_does_not_keep_a_decision_waiting() {
     let mut cluster = new_cluster();
     let request = cluster.hold_for(write_both());
