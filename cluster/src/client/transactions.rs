@@ -116,7 +116,7 @@ impl Client {
             let attempt =
                 self.attempt(request, transaction, &catalog, options, deadline, reservation);
             let failure = match attempt.await? {
-                // This may be the repeat of a transaction whose documents have grown since.
+                // This may be a repeat, whose rows can be larger than they were the first time.
                 Ok(outcome)
                     if request.has_idempotency_key()
                         && !only_replays

@@ -20,6 +20,15 @@ async fn the_same_rules_hold_on_one_shard_and_on_several() {
     }
 }
 
+/// Starts one node with an index that maps no field, so that large documents are cheap to store.
+async fn start_with_unmapped_bank(shards: u32) -> Cluster {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let mut http = cluster.client(0);
+    http.request(&create_bank(shards)).await;
+    http.request(r#"PUT /bank/_mapping {"dynamic":false}"#).await;
+    cluster
+}
+
 #[track_caller]
 fn assert_exceeds(response: HttpResponse, limit: &str) {
     assert!(response.status == 400 && response.text.contains(limit), "{}", response.text);
@@ -28,10 +37,8 @@ fn assert_exceeds(response: HttpResponse, limit: &str) {
 #[tokio::test]
 async fn a_transaction_is_allowed_up_to_its_limits() {
     for shards in [1, 5] {
-        let cluster = Cluster::start(PAWL, 1, &[]).await;
+        let cluster = start_with_unmapped_bank(shards).await;
         let mut http = cluster.client(0);
-        http.request(&create_bank(shards)).await;
-        http.request(r#"PUT /bank/_mapping {"dynamic":false}"#).await;
         let bulk = |ids: std::ops::Range<usize>, action: &str, body: &str| {
             let items = ids.map(|id| format!("{}\n{body}\n", json!({ action: { "_id": id } })));
             format!("POST /bank/_bulk?atomic=true {}", items.collect::<String>())
@@ -68,10 +75,8 @@ async fn a_transaction_is_allowed_up_to_its_limits() {
 #[tokio::test]
 async fn a_repeat_gets_its_result_even_if_its_documents_are_now_too_large_to_read() {
     for shards in [1, 5] {
-        let cluster = Cluster::start(PAWL, 1, &[]).await;
+        let cluster = start_with_unmapped_bank(shards).await;
         let mut http = cluster.client(0);
-        http.request(&create_bank(shards)).await;
-        http.request(r#"PUT /bank/_mapping {"dynamic":false}"#).await;
         let transaction = r#"POST /bank/_transaction {"documents":{"a":{"_id":0},"b":{"_id":1}},
             "script":"ctx.a._source = [:]; ctx.b._source = [:]; return 7"}"#;
         let key = |key| [("idempotency-key", key)];
@@ -89,10 +94,8 @@ async fn a_repeat_gets_its_result_even_if_its_documents_are_now_too_large_to_rea
 #[tokio::test]
 async fn a_repeat_with_keys_on_its_items_gets_its_result_however_large_its_rows_are() {
     for shards in [1, 5] {
-        let cluster = Cluster::start(PAWL, 1, &[]).await;
+        let cluster = start_with_unmapped_bank(shards).await;
         let mut http = cluster.client(0);
-        http.request(&create_bank(shards)).await;
-        http.request(r#"PUT /bank/_mapping {"dynamic":false}"#).await;
         let put = |id, mib: usize| {
             format!(r#"PUT /bank/_doc/{id} {{"n":0,"t":"{}"}}"#, "x".repeat(mib << 20))
         };

@@ -100,18 +100,19 @@ fn plain_writes_that_fill_a_log_do_not_stop_transactions() {
     assert_eq!(after_filling_the_log((Y, write)), "wrote 1 + wrote 1");
 }
 
+fn large_transaction_on_y() -> Operation {
+    transaction([(Y, padded("large", MAX_PARTITION_BACKLOG_BYTES)), (Z, check("c", None))])
+}
+
 #[test]
 fn a_shard_whose_log_is_full_of_transactions_refuses_a_hold_at_once() {
-    let write = padded("large", MAX_PARTITION_BACKLOG_BYTES);
-    let earlier = transaction([(Y, write), (Z, check("c", None))]);
-    assert_eq!(after_filling_the_log((SEQUENCER, earlier)), "unavailable");
+    assert_eq!(after_filling_the_log((SEQUENCER, large_transaction_on_y())), "unavailable");
 }
 
 #[test]
 fn refused_holds_add_nothing_to_a_full_log() {
     let mut cluster = new_cluster();
-    let write = padded("large", MAX_PARTITION_BACKLOG_BYTES);
-    fill_log_of_y(&mut cluster, (SEQUENCER, transaction([(Y, write), (Z, check("c", None))])));
+    fill_log_of_y(&mut cluster, (SEQUENCER, large_transaction_on_y()));
     let log_end = |cluster: &TestCluster| {
         let copies = cluster.nodes[B].shards.stats();
         copies.iter().find(|it| it.copy == CopyId(20 + B as u64)).unwrap().durable
