@@ -2,10 +2,12 @@
 
 use std::error::Error;
 
-const FILES: [&str; 11] = [
+const FILES: [&str; 13] = [
     "ids.proto",
     "account.proto",
     "backup.proto",
+    "hit.proto",
+    "aggregation.proto",
     "search.proto",
     "document.proto",
     "lease.proto",

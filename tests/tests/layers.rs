@@ -43,7 +43,7 @@ const LAYERS: [Layers; 5] = [
     Layers {
         source: "node/src",
         parent: &["http", "api"],
-        order: "scripts document search tasks by_query locks security cluster indices backup",
+        order: "scripts document search fields tasks by_query locks security cluster indices backup",
     },
     Layers {
         source: "node/src",

@@ -5,9 +5,9 @@ use serde_json::json;
 
 use super::api::cluster::{cat, health, metrics, nodes, overview, ui};
 use super::api::document::{self, OpType};
-use super::api::indices::{self, aliases, mapping};
+use super::api::indices::{self, aliases, blocks, cluster_settings, mapping, rollover, templates};
 use super::api::security::{keys, roles, users};
-use super::api::{backup, by_query, locks, scripts, search, tasks};
+use super::api::{backup, by_query, fields, locks, scripts, search, tasks};
 use super::context::Api;
 use super::wire::error::{ApiError, Result};
 use super::wire::request::Request;
@@ -64,7 +64,9 @@ async fn dispatch_uncommon(
         }
         (Root, "GET") => nodes::root(api, request),
         (Health(indices), "GET") => health::get(api, request, indices).await,
-        (Cat(table, indices), "GET") => cat::get(api, request, table, indices).await,
+        (Cat(table, indices), "GET") | (Cat(table @ "count", indices), "POST") => {
+            cat::get(api, request, table, indices).await
+        }
         (Nodes(selector), "GET") => nodes::info(api, request, selector).await,
         (Nodes(selector), "DELETE") => nodes::remove(api, request, selector).await,
         (NodeStats(selector), "GET") => nodes::stats(api, request, selector).await,
@@ -80,6 +82,25 @@ async fn dispatch_uncommon(
         (Mapping(names, doc_type), "PUT" | "POST") => {
             mapping::put(api, request, names, doc_type).await
         }
+        (FieldMapping(names, patterns), "GET") => {
+            fields::field_mappings(api, request, names, patterns).await
+        }
+        (FieldCaps(names), "GET" | "POST") => fields::capabilities(api, request, names).await,
+        (Analyze(index), "GET" | "POST") => fields::analyze(api, request, index).await,
+        (Template(kind, names), "GET") => templates::get(api, request, kind, names).await,
+        (Template(kind, Some(name)), "PUT" | "POST") => {
+            templates::put(api, request, kind, name).await
+        }
+        (Template(kind, Some(names)), "DELETE") => {
+            templates::delete(api, request, kind, names).await
+        }
+        (SimulateIndex(name), "POST") => templates::simulate_index(api, request, name).await,
+        (SimulateTemplate(name), "POST") => templates::simulate(api, request, name).await,
+        (ClusterSettings, "GET") => cluster_settings::get(api, request).await,
+        (ClusterSettings, "PUT") => cluster_settings::put(api, request).await,
+        (Rollover(alias, name), "POST") => rollover::rollover(api, request, alias, name).await,
+        (Block(names, block), "PUT") => blocks::set(api, request, names, block, true).await,
+        (Block(names, block), "DELETE") => blocks::set(api, request, names, block, false).await,
         // Pawl has no data streams. Clients send this to find out whether a name is an index.
         (DataStream(name), "GET") if name.contains('*') => {
             Ok(ApiResponse::ok(&json!({ "data_streams": [] })))
@@ -92,8 +113,8 @@ async fn dispatch_uncommon(
         (Refresh(names), "GET" | "POST") => search::refresh(api, request, names).await,
         (Aliases(indices, names), "GET") => aliases::get(api, request, indices, names).await,
         (Aliases("_all", None), "POST") => aliases::change(api, request).await,
-        (Aliases(indices, Some(names)), "PUT" | "POST") => {
-            aliases::change_one(api, request, "add", indices, names).await
+        (Aliases(indices, names), "PUT" | "POST") => {
+            aliases::change_one(api, request, "add", indices, names.unwrap_or_default()).await
         }
         (Aliases(indices, Some(names)), "DELETE") => {
             aliases::change_one(api, request, "remove", indices, names).await
@@ -140,10 +161,9 @@ async fn dispatch_uncommon(
         (Restore(None), "POST") => backup::end_restore(api, request).await,
         // Elasticsearch or OpenSearch accepts these methods, so report them as unsupported instead
         // of returning 405.
-        (DataStream(_), "PUT" | "DELETE")
-        | (Cat("count", _), "POST")
-        | (Role(None), "POST" | "DELETE")
-        | (Aliases(_, None), "PUT" | "POST") => Err(unsupported::route_error(request.head)),
+        (DataStream(_), "PUT" | "DELETE") | (Role(None), "POST" | "DELETE") => {
+            Err(unsupported::route_error(request.head))
+        }
         (Documents(_), _) if request.head.method == Method::HEAD => {
             Err(unsupported::route_error(request.head))
         }

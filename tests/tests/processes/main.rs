@@ -9,6 +9,9 @@
 //!
 //! [transcripts]: transcript
 
+mod administration;
+mod aggregations;
+mod analysis;
 mod api;
 mod backup;
 mod bench;
@@ -21,12 +24,15 @@ mod disks;
 mod failures;
 mod fencing;
 mod fixtures;
+mod handshakes;
 mod limits;
 mod lock_command;
 mod locks;
 mod mappings;
 mod membership;
 mod monitoring;
+mod queries;
+mod reindex;
 mod releases;
 mod requests;
 mod search;

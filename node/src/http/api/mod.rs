@@ -8,6 +8,7 @@
 //! | `scripts` | `_scripts`, and the script references in other requests |
 //! | `document` | `_doc`, `_create`, `_update`, `_source`, `_bulk`, `_mget` |
 //! | `search` | `_search`, `_msearch`, `_count`, `_refresh`, scrolls and points in time |
+//! | `fields` | `_field_caps`, `_analyze`, `_mapping/field` |
 //! | `tasks` | `_tasks`, and the machinery for long-running requests |
 //! | `by_query` | `_update_by_query`, `_delete_by_query` |
 //! | `locks` | `_lock` |
@@ -20,6 +21,7 @@ pub(crate) mod backup;
 pub(crate) mod by_query;
 pub(crate) mod cluster;
 pub(crate) mod document;
+pub(crate) mod fields;
 pub(crate) mod indices;
 pub(crate) mod locks;
 pub(crate) mod scripts;

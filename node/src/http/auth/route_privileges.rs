@@ -23,19 +23,25 @@ pub(crate) fn required(
 
         (Document(_) | Source(_) | Index(_) | DataStream(_), "GET")
         | (Mapping(..) | Settings(..) | Aliases(..), "GET")
+        | (FieldMapping(..) | FieldCaps(_) | Analyze(_), _)
         | (MultiGet(_) | Transaction(_) | Search(_) | MultiSearch(_) | Count(_), _)
         | (Scroll(_) | PointInTime(_) | Refresh(_), _) => (AccessTarget::AnyIndex, Level::Read),
         (Document(_) | Documents(_) | Create(_) | Update(_) | Bulk(_), _)
         | (UpdateByQuery(_) | DeleteByQuery(_), _) => (AccessTarget::AnyIndex, Level::Write),
-        (Index(_) | Mapping(..) | Settings(..) | Aliases(..), _) => {
+        (Index(_) | Mapping(..) | Settings(..) | Aliases(..) | Rollover(..) | Block(..), _) => {
             (AccessTarget::AnyIndex, Level::Admin)
         }
 
         (Lock(_), "GET") => (AccessTarget::AnyLock, Level::Read),
         (Lock(_) | LockRenewal(_), _) => (AccessTarget::AnyLock, Level::Write),
 
-        (Health(_) | Cat(..) | Nodes(_) | NodeStats(_) | Script(..), "GET")
-        | (Metrics | Overview | UiFile(_), "GET") => (AccessTarget::Cluster, Level::Read),
+        (Health(_) | Nodes(_) | NodeStats(_) | Script(..), "GET")
+        | (Template(..) | ClusterSettings | Metrics | Overview | UiFile(_), "GET") => {
+            (AccessTarget::Cluster, Level::Read)
+        }
+        (Cat(..) | SimulateIndex(_) | SimulateTemplate(_), _) => {
+            (AccessTarget::Cluster, Level::Read)
+        }
         _ => (AccessTarget::Cluster, Level::Admin),
     })
 }

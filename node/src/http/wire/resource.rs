@@ -27,6 +27,19 @@ pub(crate) enum Resource<'a> {
     DataStream(&'a str),
     Settings(&'a str, Option<&'a str>),
     Mapping(&'a str, Option<&'a str>),
+    /// An index expression, and a list of field patterns.
+    FieldMapping(&'a str, &'a str),
+    FieldCaps(&'a str),
+    Analyze(Option<&'a str>),
+    Template(TemplateKind, Option<&'a str>),
+    /// What the templates would give a new index of this name.
+    SimulateIndex(&'a str),
+    SimulateTemplate(Option<&'a str>),
+    ClusterSettings,
+    /// An alias, and the name of the new index.
+    Rollover(&'a str, Option<&'a str>),
+    /// An index expression, and the kind of block.
+    Block(&'a str, &'a str),
     Refresh(&'a str),
     /// An index expression, and a list of alias names.
     Aliases(&'a str, Option<&'a str>),
@@ -68,6 +81,17 @@ pub(crate) enum Resource<'a> {
     Unsupported(UnsupportedFeature<'a>),
 }
 
+/// The three kinds of index template, which have separate names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TemplateKind {
+    /// `_template`.
+    Legacy,
+    /// `_index_template`.
+    Composable,
+    /// `_component_template`.
+    Component,
+}
+
 /// Returns `None` if the path is neither supported nor recognisable as an unsupported API.
 pub(crate) fn parse<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
     let supported = if unsupported::resembles_supported_route(segments) {
@@ -90,6 +114,15 @@ fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         [] => Root,
         ["_cluster", "health"] => Health(None),
         ["_cluster", "health", indices] => Health(Some(indices)),
+        ["_cluster", "settings"] => ClusterSettings,
+        ["_index_template", "_simulate_index", name] => SimulateIndex(name),
+        ["_index_template", "_simulate"] => SimulateTemplate(None),
+        ["_index_template", "_simulate", name] => SimulateTemplate(Some(name)),
+        [endpoint] if let Some(kind) = template_kind(endpoint) => Template(kind, None),
+        [endpoint, names] if let Some(kind) = template_kind(endpoint) => {
+            Template(kind, Some(names))
+        }
+        ["_cat"] => Cat("", None),
         ["_cat", table] => Cat(table, None),
         ["_cat", table, indices] => Cat(table, Some(indices)),
         ["_nodes", "stats"] => NodeStats("_all"),
@@ -106,6 +139,9 @@ fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         ["_settings", name_filter] => Settings("_all", Some(name_filter)),
         ["_mapping" | "_mappings"] => Mapping("_all", None),
         ["_mapping", doc_type] => Mapping("_all", Some(doc_type)),
+        ["_mapping", "field", fields] => FieldMapping("_all", fields),
+        ["_field_caps"] => FieldCaps("_all"),
+        ["_analyze"] => Analyze(None),
         ["_refresh"] => Refresh("_all"),
         ["_bulk"] => Bulk(url(None, None, None)),
         ["_transaction"] => Transaction(url(None, None, None)),
@@ -149,6 +185,12 @@ fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         [indices, doc_type, "_mapping" | "_mappings"] if is_type(doc_type) => {
             Mapping(indices, Some(doc_type))
         }
+        [indices, "_mapping", "field", fields] => FieldMapping(indices, fields),
+        [indices, "_field_caps"] => FieldCaps(indices),
+        [index, "_analyze"] => Analyze(Some(index)),
+        [alias, "_rollover"] => Rollover(alias, None),
+        [alias, "_rollover", name] => Rollover(alias, Some(name)),
+        [indices, "_block", block] => Block(indices, block),
         [indices, "_refresh"] => Refresh(indices),
         [indices, "_alias" | "_aliases"] => Aliases(indices, None),
         [indices, "_alias" | "_aliases", names] => Aliases(indices, Some(names)),
@@ -192,6 +234,15 @@ fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         [index, doc_type, id, "_create"] => Create(url(Some(index), Some(doc_type), Some(id))),
         [index, doc_type, id, "_update"] => Update(url(Some(index), Some(doc_type), Some(id))),
         [index, doc_type, id, "_source"] => Source(url(Some(index), Some(doc_type), Some(id))),
+        _ => return None,
+    })
+}
+
+fn template_kind(endpoint: &str) -> Option<TemplateKind> {
+    Some(match endpoint {
+        "_template" => TemplateKind::Legacy,
+        "_index_template" => TemplateKind::Composable,
+        "_component_template" => TemplateKind::Component,
         _ => return None,
     })
 }

@@ -7,8 +7,12 @@
 //! command.
 
 pub(crate) mod aliases;
+pub(crate) mod blocks;
+pub(crate) mod cluster_settings;
 pub(crate) mod mapping;
+pub(crate) mod rollover;
 mod settings;
+pub(crate) mod templates;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -1,0 +1,1 @@
+//! Templates, cluster settings, rollover, blocks, hidden indices and `_cat`.

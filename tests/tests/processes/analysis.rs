@@ -1,0 +1,1 @@
+//! Custom analyzers and normalizers, and `_analyze`.

@@ -1,0 +1,1 @@
+//! What clients check before they start, and index statistics.

@@ -1,0 +1,1 @@
+//! Nested fields, full-text queries and the options that shape hits.
