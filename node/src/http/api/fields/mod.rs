@@ -1,5 +1,9 @@
 //! Describes the fields of indices.
 
+mod analyze;
+
+pub(crate) use analyze::analyze;
+
 use crate::http::context::Api;
 use crate::http::wire::error::Result;
 use crate::http::wire::request::Request;
@@ -16,9 +20,5 @@ pub(crate) async fn field_mappings(
 }
 
 pub(crate) async fn capabilities(_: &Api, request: Request<'_>, _: &str) -> Result<ApiResponse> {
-    Err(route_error(request.head))
-}
-
-pub(crate) async fn analyze(_: &Api, request: Request<'_>, _: Option<&str>) -> Result<ApiResponse> {
     Err(route_error(request.head))
 }
