@@ -102,12 +102,27 @@ pub struct DateTime {
 }
 
 impl DateTime {
-    pub(crate) fn from_millis(millis: i64) -> Self {
+    /// The instant this many milliseconds after the epoch.
+    pub fn from_millis(millis: i64) -> Self {
         Self { seconds: millis.div_euclid(1000), nanos: millis.rem_euclid(1000) * NANOS_PER_MILLI }
     }
 
+    /// The instant this many nanoseconds after the epoch. The seconds must fit in 64 bits.
+    pub fn from_nanos(nanos: i128) -> Self {
+        let per_second = i128::from(NANOS_PER_SECOND);
+        Self {
+            seconds: nanos.div_euclid(per_second) as i64,
+            nanos: nanos.rem_euclid(per_second) as i64,
+        }
+    }
+
+    /// Converts to nanoseconds since the epoch.
+    pub fn to_nanos(self) -> i128 {
+        i128::from(self.seconds) * i128::from(NANOS_PER_SECOND) + i128::from(self.nanos)
+    }
+
     /// Converts to milliseconds since the epoch, rounding down.
-    pub(crate) fn to_millis(self) -> Result<i64> {
+    pub fn to_millis(self) -> Result<i64> {
         let millis = i128::from(self.seconds) * 1000 + i128::from(self.nanos / NANOS_PER_MILLI);
         millis.try_into().map_err(|_| Error::OUT_OF_RANGE)
     }

@@ -7,8 +7,9 @@ use pawl_date::{Error, Format, Result, RoundDirection, Zone};
 const NOW_MS: i64 = 1_711_888_496_789;
 
 fn evaluate(format: &str, text: &str, rounding: RoundDirection, zone: &str) -> Result<String> {
-    let millis =
-        Format::new(format)?.parse_with_math(text, rounding, &Zone::from_id(zone)?, NOW_MS)?;
+    let millis = Format::new(format)?
+        .parse_with_math(text, rounding, &Zone::from_id(zone)?, NOW_MS)?
+        .to_millis()?;
     Ok(Format::new("strict_date_time")?.print(millis).unwrap())
 }
 

@@ -18,7 +18,7 @@ fn evaluate(case: &Value) -> Result<Value> {
         Ok(json!(format.parse(value, RoundDirection::Down, &Zone::UTC)?))
     } else if let Some(bound) = text("range") {
         let zone = Zone::from_id(text("zone").unwrap())?;
-        let end = |rounding| format.parse_with_math(bound, rounding, &zone, 0);
+        let end = |rounding| format.parse_with_math(bound, rounding, &zone, 0)?.to_millis();
         Ok(json!([end(RoundDirection::Down)?, end(RoundDirection::Up)?]))
     } else {
         Ok(case["print"].as_i64().map_or(json!("valid"), |millis| json!(format.print(millis))))

@@ -4,13 +4,15 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
-use pawl_date::{RoundDirection, Zone};
+use pawl_date::{DateTime, RoundDirection, Zone};
 
 use crate::limits::MAX_DATE_BYTES;
 use crate::{Error, Result};
 
 /// The format of a date field that has no `format` option.
 pub(crate) const DEFAULT_FORMAT: &str = "strict_date_optional_time||epoch_millis";
+/// The format of a `date_nanos` field that has no `format` option.
+pub(crate) const DEFAULT_NANOS_FORMAT: &str = "strict_date_optional_time_nanos||epoch_millis";
 /// The format of a field that was inferred from a date such as `2015/09/02`.
 pub(crate) const SLASHED_FORMAT: &str = "yyyy/MM/dd HH:mm:ss||yyyy/MM/dd||epoch_millis";
 
@@ -77,6 +79,12 @@ impl DateFormat {
         millis.map_err(|cause| self.parse_error(text, &cause))
     }
 
+    /// Like [`parse`](Self::parse), but returns nanoseconds since the epoch.
+    pub fn parse_nanos(&self, text: &str) -> Result<i128> {
+        let instant = self.compiled.parse_instant(text, RoundDirection::Down, &Zone::UTC);
+        instant.map(DateTime::to_nanos).map_err(|cause| self.parse_error(text, &cause))
+    }
+
     /// Like [`parse`](Self::parse), for a date in a query, which may use date math.
     pub fn evaluate(
         &self,
@@ -85,21 +93,48 @@ impl DateFormat {
         zone: &TimeZone,
         now_ms: u64,
     ) -> Result<i64> {
+        let instant = self.evaluate_instant(text, rounding, zone, now_ms)?;
+        instant.to_millis().map_err(|cause| self.parse_error(text, &cause))
+    }
+
+    /// Like [`evaluate`](Self::evaluate), but keeps the nanoseconds.
+    pub fn evaluate_instant(
+        &self,
+        text: &str,
+        rounding: Rounding,
+        zone: &TimeZone,
+        now_ms: u64,
+    ) -> Result<DateTime> {
         if text.len() > MAX_DATE_BYTES {
             let reason = format!("a date math expression may have at most {MAX_DATE_BYTES} bytes");
             return Err(Error::invalid("parse_exception", reason));
         }
         let zone = zone.clone().into();
-        let millis =
+        let instant =
             self.compiled.parse_with_math(text, rounding.into(), &zone, now_ms.cast_signed());
-        millis.map_err(|cause| self.parse_error(text, &cause))
+        instant.map_err(|cause| self.parse_error(text, &cause))
     }
 
     /// Prints a date in UTC. Falls back to the plain number for the sort value of a missing date,
     /// and for a year that the format cannot represent.
     pub fn print(&self, millis: i64) -> String {
-        let is_date = ![i64::MIN, i64::MAX].contains(&millis);
-        is_date.then(|| self.compiled.print(millis)).flatten().unwrap_or_else(|| millis.to_string())
+        self.print_in(millis, &TimeZone::UTC)
+    }
+
+    /// Like [`print`](Self::print), in any time zone.
+    pub fn print_in(&self, millis: i64, zone: &TimeZone) -> String {
+        self.print_instant(millis, DateTime::from_millis(millis), zone)
+    }
+
+    /// Like [`print`](Self::print), for nanoseconds since the epoch.
+    pub fn print_nanos(&self, nanos: i64) -> String {
+        self.print_instant(nanos, DateTime::from_nanos(nanos.into()), &TimeZone::UTC)
+    }
+
+    fn print_instant(&self, code: i64, instant: DateTime, zone: &TimeZone) -> String {
+        let is_date = ![i64::MIN, i64::MAX].contains(&code);
+        let printed = is_date.then(|| self.compiled.print_instant(instant, &zone.clone().into()));
+        printed.flatten().unwrap_or_else(|| code.to_string())
     }
 
     fn parse_error(&self, text: &str, cause: &pawl_date::Error) -> Error {

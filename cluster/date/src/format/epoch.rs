@@ -1,7 +1,7 @@
 //! The formats `epoch_second`, `epoch_millis` and `epoch_micros`.
 
 use super::RoundDirection;
-use crate::calendar::NANOS_PER_MILLI;
+use crate::calendar::{DateTime, NANOS_PER_MILLI};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum EpochUnit {
@@ -20,11 +20,11 @@ impl EpochUnit {
         }
     }
 
-    /// Parses a decimal number of this unit, and returns milliseconds, rounded down.
+    /// Parses a decimal number of this unit.
     ///
     /// With `RoundDirection::Up`, a number without a fraction means the last nanosecond of that
     /// unit.
-    pub fn parse(self, text: &str, rounding: RoundDirection) -> Option<i64> {
+    pub fn parse(self, text: &str, rounding: RoundDirection) -> Option<DateTime> {
         let unsigned = text.strip_prefix('-').unwrap_or(text);
         let (integer_part, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
         if !integer_part.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
@@ -43,19 +43,17 @@ impl EpochUnit {
         if rounding == RoundDirection::Up && !text.contains('.') {
             nanos += unit - 1;
         }
-        nanos.div_euclid(NANOS_PER_MILLI.into()).try_into().ok()
+        let fits = i64::try_from(nanos.div_euclid(NANOS_PER_MILLI.into())).is_ok();
+        fits.then(|| DateTime::from_nanos(nanos))
     }
 
-    pub fn print(self, millis: i64) -> String {
-        match self {
-            Self::Seconds => {
-                let sign = if millis < 0 { "-" } else { "" };
-                let magnitude = millis.unsigned_abs();
-                let fraction = format!(".{:03}", magnitude % 1000);
-                format!("{sign}{}{}", magnitude / 1000, fraction.trim_end_matches(['0', '.']))
-            }
-            Self::Millis => millis.to_string(),
-            Self::Micros => (i128::from(millis) * 1000).to_string(),
-        }
+    /// Prints a decimal number of this unit, with a fraction only if it needs one.
+    pub fn print(self, instant: DateTime) -> String {
+        let nanos = instant.to_nanos();
+        let sign = if nanos < 0 { "-" } else { "" };
+        let unit = 10_u128.pow(self.fraction_digits());
+        let width = self.fraction_digits() as usize;
+        let fraction = format!(".{:0width$}", nanos.unsigned_abs() % unit);
+        format!("{sign}{}{}", nanos.unsigned_abs() / unit, fraction.trim_end_matches(['0', '.']))
     }
 }

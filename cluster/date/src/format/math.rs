@@ -1,7 +1,7 @@
 //! Date math, such as the `-1d/d` of `now-1d/d`.
 
 use super::RoundDirection;
-use crate::calendar::{Date, DateTime, NANOS_PER_MILLI, NANOS_PER_SECOND};
+use crate::calendar::{Date, DateTime, NANOS_PER_SECOND};
 use crate::{Error, Result, Zone};
 
 #[derive(Clone, Copy)]
@@ -43,10 +43,7 @@ pub(super) fn apply(
             ('/', 1, RoundDirection::Down) => time.start_of(unit),
             ('/', 1, RoundDirection::Up) => {
                 let next = time.start_of(unit).plus(1, unit)?.instant;
-                ZonedInstant {
-                    instant: next.date().at_time(next.nano_of_day() - NANOS_PER_MILLI),
-                    zone,
-                }
+                ZonedInstant { instant: next.date().at_time(next.nano_of_day() - 1), zone }
             }
             _ => return Err(invalid()),
         };

@@ -1,8 +1,7 @@
 //! Elasticsearch's date formats: the `format` of a mapping or a query.
 //!
 //! A [`Format`] is a list of alternatives, joined by `||`. Parsing tries them in order, and
-//! printing uses the first. The result of parsing is always an instant, in milliseconds since the
-//! epoch.
+//! printing uses the first. The result of parsing is always an instant.
 //!
 //! A partial date such as `2024-05-22` stands for an interval, and a range query needs one end or
 //! the other. The caller chooses with a [`RoundDirection`].
@@ -31,9 +30,9 @@ const FOUR_DIGIT_YEARS: Range<i64> = -62_167_305_600..253_402_387_200;
 /// Selects one end of the interval that a partial date stands for, such as the day `2024-05-22`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RoundDirection {
-    /// The first millisecond, as in a document, `gte` and `lt`.
+    /// The first instant, as in a document, `gte` and `lt`.
     Down,
-    /// The last millisecond, as in `lte` and `gt`.
+    /// The last instant, as in `lte` and `gt`.
     Up,
 }
 
@@ -64,6 +63,16 @@ impl Format {
     /// Parses a date, and returns milliseconds since the Unix epoch. `zone` applies if the text has
     /// no zone or offset of its own.
     pub fn parse(&self, text: &str, rounding: RoundDirection, zone: &Zone) -> Result<i64> {
+        self.parse_instant(text, rounding, zone)?.to_millis()
+    }
+
+    /// Like `parse`, but keeps the nanoseconds.
+    pub fn parse_instant(
+        &self,
+        text: &str,
+        rounding: RoundDirection,
+        zone: &Zone,
+    ) -> Result<DateTime> {
         if text.is_empty() {
             return Err(Error::invalid("it is empty"));
         }
@@ -73,7 +82,7 @@ impl Format {
         for alternative in &self.alternatives {
             let (patterns, is_custom) = match alternative {
                 Alternative::Epoch(epoch) => match epoch.parse(text, rounding) {
-                    Some(millis) => return Ok(millis),
+                    Some(instant) => return Ok(instant),
                     None => continue,
                 },
                 Alternative::Builtin(builtin) => (&*builtin.parsers, false),
@@ -87,9 +96,9 @@ impl Format {
                         // A number such as `-86400000` can also parse as a distant year. If there
                         // is an epoch alternative, prefer that reading: the day before the epoch.
                         let is_distant = !FOUR_DIGIT_YEARS.contains(&instant.seconds);
-                        let epoch_millis =
+                        let as_epoch =
                             is_distant.then(|| self.parse_epoch(text, rounding)).flatten();
-                        return epoch_millis.map_or_else(|| instant.to_millis(), Ok);
+                        return Ok(as_epoch.unwrap_or(instant));
                     }
                     Err(cause) if error == Error::MISMATCH => error = cause,
                     Err(_) => {}
@@ -99,14 +108,14 @@ impl Format {
         Err(error)
     }
 
-    fn parse_epoch(&self, text: &str, rounding: RoundDirection) -> Option<i64> {
+    fn parse_epoch(&self, text: &str, rounding: RoundDirection) -> Option<DateTime> {
         self.alternatives.iter().find_map(|alternative| match alternative {
             Alternative::Epoch(epoch) => epoch.parse(text, rounding),
             _ => None,
         })
     }
 
-    /// Like `parse`, but also accepts the date math of queries, such as `now-1d/d` or
+    /// Like `parse_instant`, but also accepts the date math of queries, such as `now-1d/d` or
     /// `2024-05-22||+1M`.
     pub fn parse_with_math(
         &self,
@@ -114,24 +123,31 @@ impl Format {
         rounding: RoundDirection,
         zone: &Zone,
         now_ms: i64,
-    ) -> Result<i64> {
+    ) -> Result<DateTime> {
         let (anchor, math) = match (text.strip_prefix("now"), text.split_once("||")) {
-            (Some(math), _) => (now_ms, math),
-            (None, Some((date, math))) => (self.parse(date, RoundDirection::Down, zone)?, math),
-            (None, None) => return self.parse(text, rounding, zone),
+            (Some(math), _) => (DateTime::from_millis(now_ms), math),
+            (None, Some((date, math))) => {
+                (self.parse_instant(date, RoundDirection::Down, zone)?, math)
+            }
+            (None, None) => return self.parse_instant(text, rounding, zone),
         };
-        math::apply(DateTime::from_millis(anchor), math, rounding, zone)?.to_millis()
+        math::apply(anchor, math, rounding, zone)
     }
 
     /// Prints an instant in UTC. Returns `None` if the format cannot represent it: for example,
     /// `basic_date` has no room for the year 10000.
     pub fn print(&self, millis: i64) -> Option<String> {
+        self.print_instant(DateTime::from_millis(millis), &Zone::UTC)
+    }
+
+    /// Like `print`, with nanoseconds and in any time zone.
+    pub fn print_instant(&self, instant: DateTime, zone: &Zone) -> Option<String> {
         let pattern = match &self.alternatives[0] {
-            Alternative::Epoch(epoch) => return Some(epoch.print(millis)),
+            Alternative::Epoch(epoch) => return Some(epoch.print(instant)),
             Alternative::Builtin(builtin) => &builtin.printer,
             Alternative::Custom(pattern) => pattern,
         };
-        pattern.print(&TemporalParts::of_instant(DateTime::from_millis(millis), &Zone::UTC)).ok()
+        pattern.print(&TemporalParts::of_instant(instant, zone)).ok()
     }
 }
 

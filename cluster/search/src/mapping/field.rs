@@ -107,6 +107,9 @@ impl FieldKind {
             "scaled_float" => Self::Number(NumericKind::Scaled { factor: 1_f64.to_bits() }),
             "boolean" => Self::Number(NumericKind::Boolean),
             "date" => Self::Number(NumericKind::Date(DateFormat::default())),
+            "date_nanos" => {
+                Self::Number(NumericKind::DateNanos(DateFormat::new(date::DEFAULT_NANOS_FORMAT)?))
+            }
             "binary" | UNSEARCHABLE => Self::Opaque,
             _ => return Err(Error::unsupported(format!("the field type [{name}]"))),
         })
@@ -182,7 +185,12 @@ impl FieldMapping {
             has_norms: true,
             is_enforced: true,
             coerces: true,
-            date_format: if type_name == "date" { date::DEFAULT_FORMAT } else { "" }.into(),
+            date_format: match type_name {
+                "date" => date::DEFAULT_FORMAT,
+                "date_nanos" => date::DEFAULT_NANOS_FORMAT,
+                _ => "",
+            }
+            .into(),
             inferred: None,
             unsearchable_reason: (type_name == UNSEARCHABLE)
                 .then(|| "its type is [unsearchable]".into()),
@@ -219,7 +227,11 @@ impl FieldMapping {
     }
 
     pub(super) fn set_date_format(&mut self, format: &str) -> Result<()> {
-        self.indexing.kind = FieldKind::Number(NumericKind::Date(DateFormat::new(format)?));
+        if let FieldKind::Number(NumericKind::Date(own) | NumericKind::DateNanos(own)) =
+            &mut self.indexing.kind
+        {
+            *own = DateFormat::new(format)?;
+        }
         self.date_format = format.to_owned().into();
         Ok(())
     }
@@ -262,7 +274,7 @@ impl FieldMapping {
                 options.ignore(&["norms", "index_options"]);
                 options.allow_only("split_queries_on_whitespace", &["false"])?;
             }
-            FieldKind::Number(NumericKind::Date(_)) => {
+            FieldKind::Number(NumericKind::Date(_) | NumericKind::DateNanos(_)) => {
                 if let Some(format) = options.text("format")? {
                     self.set_date_format(&format)?;
                 }
@@ -352,9 +364,9 @@ impl FieldMapping {
                 Err(Error::illegal(format!("a keyword may have at most {MAX_KEYWORD_BYTES} bytes")))
             }
             FieldKind::Keyword { .. } | FieldKind::Ip => kind.term(text).map(IndexedValue::Term),
-            FieldKind::Number(numeric @ (NumericKind::Date(_) | NumericKind::Boolean)) => {
-                numeric.encode(text, true).map(IndexedValue::Code)
-            }
+            FieldKind::Number(
+                numeric @ (NumericKind::Date(_) | NumericKind::DateNanos(_) | NumericKind::Boolean),
+            ) => numeric.encode(text, true).map(IndexedValue::Code),
             FieldKind::Number(_) if is_quoted && !coerces => {
                 Err(Error::illegal("a number must not be in quotes where [coerce] is false"))
             }

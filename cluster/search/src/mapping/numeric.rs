@@ -10,6 +10,7 @@
 //! | `scaled_float` | the value times the scaling factor, rounded |
 //! | `boolean` | 0 or 1 |
 //! | `date` | milliseconds since the epoch |
+//! | `date_nanos` | nanoseconds since the epoch |
 
 use jiff::tz::TimeZone;
 use pawl_proto::Scalar;
@@ -33,6 +34,7 @@ pub(crate) enum NumericKind {
     },
     Boolean,
     Date(DateFormat),
+    DateNanos(DateFormat),
 }
 
 /// `(ceil, floor)`: the lowest code that is not below a value, and the highest that is not above
@@ -58,12 +60,28 @@ impl DateContext {
 }
 
 impl NumericKind {
+    /// The format of a `date` or a `date_nanos`.
+    pub fn date_format(&self) -> Option<&DateFormat> {
+        if let Self::Date(format) | Self::DateNanos(format) = self { Some(format) } else { None }
+    }
+
+    /// Prints the code of a date in `format`, or else in the field's own. Returns `None` if this is
+    /// not a date type.
+    pub fn print_date(&self, code: i64, format: Option<&DateFormat>) -> Option<String> {
+        match self {
+            Self::Date(own) => Some(format.unwrap_or(own).print(code)),
+            Self::DateNanos(own) => Some(format.unwrap_or(own).print_nanos(code)),
+            _ => None,
+        }
+    }
+
     /// Encodes a value from a document. A fraction in an integer is truncated if `coerces`, and
     /// rejected otherwise.
     pub fn encode(&self, text: &str, coerces: bool) -> Result<i64> {
         let out_of_range = || Error::illegal(format!("Value [{text}] is out of range"));
         let code = match self {
             Self::Date(format) => return format.parse(text, Rounding::Down, &TimeZone::UTC),
+            Self::DateNanos(format) => return nanos_code(text, format.parse_nanos(text)?),
             Self::Boolean if text.is_empty() => return Ok(0),
             Self::Boolean => return parse_boolean(text).map(i64::from),
             Self::Float { bits } => {
@@ -99,6 +117,12 @@ impl NumericKind {
                     format.as_ref().unwrap_or(field_format).evaluate(text, rounding, zone, *now_ms)
                 };
                 Ok((evaluate(Rounding::Down)?.into(), evaluate(Rounding::Up)?.into()))
+            }
+            Self::DateNanos(field_format) => {
+                let DateContext { now_ms, zone, format } = date_context;
+                let format = format.as_ref().unwrap_or(field_format);
+                let evaluate = |rounding| format.evaluate_instant(text, rounding, zone, *now_ms);
+                Ok((evaluate(Rounding::Down)?.to_nanos(), evaluate(Rounding::Up)?.to_nanos()))
             }
             Self::Boolean => parse_boolean(text).map(|value| (value.into(), value.into())),
             Self::Integer { .. } | Self::Unsigned => {
@@ -164,6 +188,18 @@ impl NumericKind {
 
 pub(crate) fn real_code(number: f64) -> i64 {
     u64_to_i64(f64_to_u64(number))
+}
+
+fn nanos_code(text: &str, nanos: i128) -> Result<i64> {
+    let outside = |limit| {
+        Error::illegal(format!(
+            "date[{text}] is {limit} and cannot be stored in nanosecond resolution"
+        ))
+    };
+    if nanos < 0 {
+        return Err(outside("before the epoch in 1970"));
+    }
+    nanos.try_into().map_err(|_| outside("after 2262-04-11T23:47:16.854775807"))
 }
 
 fn integer_range(bits: u32) -> (i64, i64) {

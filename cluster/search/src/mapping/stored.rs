@@ -24,8 +24,10 @@ impl Mapping {
         Some(match (field.parse_value(text, token.starts_with(b"\""), true).ok()?, field.kind()) {
             (_, FieldKind::Opaque | FieldKind::Text { .. }) => text.into(),
             (IndexedValue::Term(term), kind) => kind.render(&scalar::bytes(&term)),
-            (IndexedValue::Code(code), FieldKind::Number(NumericKind::Date(format))) => {
-                format.print(code).into()
+            (IndexedValue::Code(code), FieldKind::Number(numeric))
+                if let Some(date) = numeric.print_date(code, None) =>
+            {
+                date.into()
             }
             (IndexedValue::Code(code), FieldKind::Number(NumericKind::Boolean)) => {
                 (code != 0).into()

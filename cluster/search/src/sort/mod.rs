@@ -176,7 +176,8 @@ pub(crate) fn check_format(
     path: &str,
 ) -> Result<()> {
     match (format, kind) {
-        (None, _) | (_, None | Some(FieldKind::Number(NumericKind::Date(_)))) => Ok(()),
+        (None, _) | (_, None) => Ok(()),
+        (_, Some(FieldKind::Number(numeric))) if numeric.date_format().is_some() => Ok(()),
         _ => Err(Error::unsupported(format!("a [format] for [{path}], which is not a date field"))),
     }
 }
