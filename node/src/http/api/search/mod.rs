@@ -13,6 +13,7 @@
 //! its index that later requests search again. `ids` encodes the locations of those contexts, and
 //! they replace step 2. `multi` runs several independent searches.
 
+mod aggregations;
 pub(crate) mod body;
 mod ids;
 mod lookups;

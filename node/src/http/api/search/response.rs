@@ -1,14 +1,11 @@
 //! Renders a page of search hits and its aggregations.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-
 use pawl_cluster::search::{Mapping, ParsedSearch};
-use pawl_cluster::{Catalog, MemoryReservation, MergedResults, RequestFailure, SearchTarget};
-use pawl_proto::{Hit, Index, IndexId, PartialAggregation, StoredDocument};
-use serde_json::Value;
+use pawl_cluster::{MemoryReservation, MergedResults, RequestFailure, SearchTarget};
+use pawl_proto::{Hit, Index, StoredDocument};
 use tokio::time::Instant;
 
+use super::aggregations;
 use super::response_options::ResponseOptions;
 use crate::http::api::document::Projected;
 use crate::http::context::Api;
@@ -16,9 +13,6 @@ use crate::http::wire::error::Result;
 use crate::http::wire::names::DEFAULT_TYPE;
 use crate::http::wire::response::JsonWriter;
 use crate::http::wire::workers::YieldBudget;
-
-/// Merging and rendering one bucket takes about as long as parsing this many bytes.
-const BUCKET_COST_BYTES: usize = 16;
 
 pub(super) struct ResponsePage<'a> {
     pub response_options: &'a ResponseOptions,
@@ -46,8 +40,8 @@ impl ResponsePage<'_> {
     ) -> Result<Vec<u8>> {
         let catalog = api.client.catalog();
         let projection = self.response_options.projection()?;
-        let partials = std::mem::take(&mut results.aggregations);
-        let aggregations = self.aggregations(partials, &results.targets, &catalog, api).await?;
+        let aggregations =
+            aggregations::render(self.request, self.response_options, &mut results, api).await?;
         reservation.grow(aggregations.as_ref().map_or(0, String::len))?;
 
         // Project the sources first, because that may wait for a worker and the writer cannot.
@@ -79,40 +73,6 @@ impl ResponsePage<'_> {
                 out.raw("aggregations", json.as_bytes());
             }
         }))
-    }
-
-    async fn aggregations(
-        &self,
-        partials_by_partition: Vec<Vec<PartialAggregation>>,
-        targets: &[SearchTarget],
-        catalog: &Catalog,
-        api: &Api,
-    ) -> Result<Option<String>> {
-        if self.request.aggregations.is_empty() {
-            return Ok(None);
-        }
-        let indices: BTreeSet<IndexId> =
-            targets.iter().map(|target| target.partition.index).collect();
-        let mappings: Vec<Arc<Mapping>> =
-            indices.into_iter().filter_map(|id| catalog.mapping(id).cloned()).collect();
-        let aggregations = self.request.aggregations.clone();
-        let has_typed_keys = self.response_options.has_typed_keys;
-        fn count_buckets(partials: &[PartialAggregation]) -> usize {
-            partials
-                .iter()
-                .flat_map(|it| &it.buckets)
-                .map(|it| 1 + count_buckets(&it.sub_aggregations))
-                .sum()
-        }
-        let cost = BUCKET_COST_BYTES
-            * partials_by_partition.iter().map(|partials| count_buckets(partials)).sum::<usize>();
-        let render = move || {
-            let mappings: Vec<&Mapping> = mappings.iter().map(Arc::as_ref).collect();
-            aggregations
-                .render(partials_by_partition, &mappings, has_typed_keys)
-                .map(|it| Value::Object(it).to_string())
-        };
-        Ok(Some(api.workers.run(cost, render).await?))
     }
 
     fn render_total(&self, out: &mut JsonWriter<'_>) {
