@@ -84,6 +84,14 @@ pub const MAX_SEARCH_BODY_BYTES: usize = 4 * MIB;
 pub const MAX_SEARCH_ITEMS: usize = 1000;
 /// The aliases of all indices.
 pub const MAX_ALIASES: usize = 10_000;
+/// The templates of a cluster, of all three kinds.
+pub const MAX_TEMPLATES: usize = 2000;
+/// The same, in bytes. Every node keeps them in memory.
+pub const MAX_TOTAL_TEMPLATE_BYTES: usize = 16 * MIB;
+/// The index patterns of one template, and the components that it is composed of.
+pub const MAX_TEMPLATE_LIST_ITEMS: usize = 100;
+/// The names and values of all cluster settings.
+pub const MAX_CLUSTER_SETTING_BYTES: usize = 64 * KIB;
 /// The users, roles and API keys of a cluster, which every node keeps in memory.
 pub const MAX_TOTAL_ACCOUNT_BYTES: usize = 8 * MIB;
 /// The body of a request that creates or changes a user, a role or an API key.

@@ -7,16 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::join_all;
 use pawl_proto::operation::{Action, Condition};
-use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
-use pawl_proto::{Idempotency, Index, IndexId, Operation, Outcome, PartitionId, Rejection};
+use pawl_proto::{Idempotency, Index, IndexId, Operation, Outcome, PartitionId};
 use prost::Message;
 
 use super::{Client, Deadline};
+use crate::document::blocks;
 use crate::env::{Batch, Call, CopyCounts, MemoryReservation, Reply, RequestFailure, ServedBy};
 use crate::limits::{MAX_BATCH_BYTES, MAX_BATCH_OPERATIONS};
 use crate::metadata::Catalog;
@@ -154,7 +153,7 @@ impl Client {
                 .and_then(|()| resolve_index(&catalog, &mut request, is_write))
                 .and_then(|index| {
                     index.map_or(Ok(()), |index| {
-                        check_routing(&catalog, index, &request.operation)
+                        check_operation(&catalog, index, &request.operation)
                     })?;
                     Ok(index)
                 });
@@ -333,43 +332,6 @@ impl Client {
         }
         (self.catalog(), unresolved)
     }
-
-    /// Looks an index up in a fresh catalog, since the local catalog may merely be out of date.
-    /// Creates the index if it is missing and `may_create` is set.
-    pub(super) async fn find_or_create_index(
-        &self,
-        name: &str,
-        may_create: bool,
-        deadline: Deadline,
-    ) -> Result<(), OperationResult> {
-        loop {
-            let catalog =
-                self.fresh_catalog_for(&[name], deadline.remaining()).await.map_err(Err)?;
-            match catalog.index_named(name) {
-                Some(_) => return Ok(()),
-                None if catalog.is_alias(name) => return Ok(()),
-                None if !may_create => return Err(Err(RequestFailure::NoIndex)),
-                None => {}
-            }
-
-            let index =
-                Index { name: name.into(), mapping: Bytes::from_static(b"{}"), ..Index::default() };
-            let created = self.create_index(index, 1, deadline.remaining());
-            // Even if the creation has an unknown outcome, the document was certainly not written.
-            let outcome = created.await.map_err(|_| Err(RequestFailure::NoLeader))?.outcome;
-
-            // Look again after a success, or after losing a race for the name to another index, a
-            // deletion or an alias. Any other rejection is final.
-            if let Some(Kind::Rejected(Rejection { reason: Some(reason) })) = &outcome.kind
-                && !matches!(
-                    reason,
-                    Reason::IndexExists(_) | Reason::IndexBeingDeleted(_) | Reason::Incompatible(_)
-                )
-            {
-                return Err(Ok((outcome, CopyCounts::default())));
-            }
-        }
-    }
 }
 
 /// Resolves a request's index, if it exists. If the request names an alias with a routing value,
@@ -404,12 +366,16 @@ pub(super) fn resolve_index<'a>(
     Ok(catalog.index(index.id))
 }
 
-/// Rejects an operation without a routing value, if the index's mapping requires one.
-pub(super) fn check_routing(
+/// Rejects a read of an index that blocks reads, and an operation without a routing value if the
+/// index's mapping requires one.
+pub(super) fn check_operation(
     catalog: &Catalog,
     index: &Index,
     operation: &Operation,
 ) -> Result<(), Box<OperationResult>> {
+    if crate::document::is_read(operation) {
+        blocks::check_read(index).map_err(|it| Box::new(Ok((it.into(), CopyCounts::default()))))?;
+    }
     let is_required =
         || catalog.mapping(index.id).is_some_and(|it| it.requires_routing(&operation.doc_type));
     if operation.routing.is_some() || !is_required() {

@@ -18,7 +18,7 @@ use pawl_proto::{
     Script, Transaction, TransactionItem, TransactionResult,
 };
 
-use super::documents::{OperationResult, check_routing, creates_index, resolve_index};
+use super::documents::{OperationResult, check_operation, creates_index, resolve_index};
 use super::{
     ActiveCopies, Client, Deadline, DocumentOptions, DocumentRequest, DocumentResponse, IndexTarget,
 };
@@ -173,7 +173,7 @@ impl Client {
                 return Err(TransactionError::malformed(position, reason));
             }
             index
-                .map_or(Ok(()), |index| check_routing(catalog, index, &operation))
+                .map_or(Ok(()), |index| check_operation(catalog, index, &operation))
                 .map_err(fail)?;
 
             let name = request.names.get(position);
@@ -224,7 +224,11 @@ impl Client {
                 return Err(TransactionError::new(Some(position), Err(RequestFailure::NoIndex)));
             }
         }
-        for name in creatable.into_iter().filter(|name| !exists(name)) {
+        let missing = || creatable.iter().filter(|name| !exists(name));
+        if let Err(reason) = missing().try_for_each(|it| catalog.check_automatic_creation(it)) {
+            return Err(TransactionError::new(None, Ok((reason.into(), CopyCounts::default()))));
+        }
+        for name in missing() {
             let created = self.find_or_create_index(name, true, deadline).await;
             created.map_err(|result| TransactionError::new(None, result))?;
         }

@@ -30,11 +30,11 @@ use pawl_proto::rejection::Reason;
 use pawl_proto::written::Effect;
 use pawl_proto::{
     Empty, Idempotency, IdempotencyRecord, IndexSettings, Operation, Outcome, Provisional,
-    Rejection, RowChange,
+    RowChange,
 };
 use prost::Message;
 
-use super::{ExecResult, OperationContext, write};
+use super::{ExecResult, OperationContext, blocks, write};
 use crate::counters::{Counter, Counters};
 use crate::limits::MAX_FINALIZED_IDEMPOTENCY_RECORDS;
 use crate::log::Overlay;
@@ -76,9 +76,7 @@ pub(super) fn write_once(
         _ if !result.missing_fields.is_empty() => return Ok(result),
         // A delete that finds nothing is a write, since it leaves a tombstone.
         Some(Kind::Written(written)) if written.effect() != Effect::Noop => None,
-        Some(Kind::Rejected(Rejection { reason: Some(Reason::WriteBlocked(_)) })) => {
-            return Ok(result);
-        }
+        _ if blocks::is_blocked(&result.outcome) => return Ok(result),
         _ if idempotency.is_followed() => {
             Some(Provisional { previous_key: idempotency.previous_key.clone() })
         }
@@ -111,7 +109,7 @@ pub(super) fn replay(
 /// Whether a missing record proves that its item has not been executed. A write block leaves no
 /// record either, but it rejects the next item too, and is the more helpful reason to report.
 fn enforces_chain_order(settings: &IndexSettings) -> bool {
-    !settings.blocks_writes()
+    !blocks::stops_writes(settings)
         && settings.idempotency_window_ms.is_none_or(|it| it >= MIN_CHAINED_WINDOW_MS)
 }
 

@@ -12,7 +12,7 @@ use pawl_proto::{
 };
 use prost::Message;
 
-use super::{ExecResult, OperationContext, restore, version};
+use super::{ExecResult, OperationContext, blocks, restore, version};
 use crate::log::Overlay;
 use crate::storage::{self, key};
 
@@ -24,8 +24,8 @@ pub(super) fn execute(
     let (Some(key), Some(value)) = (key::from_row(row), row.value.clone()) else {
         return Ok(malformed());
     };
-    if context.index.settings.blocks_writes() {
-        return Ok(ExecResult::from_outcome(Reason::WriteBlocked(context.index.name.clone())));
+    if let Err(blocked) = blocks::check_write(context.index) {
+        return Ok(ExecResult::from_outcome(blocked));
     }
 
     // Return early unless the imported row should replace the stored one.

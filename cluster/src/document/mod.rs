@@ -12,7 +12,8 @@
 //!
 //! 1. If its idempotency key already has a final record, the recorded outcome is returned
 //!    (`idempotency`).
-//! 2. It is rejected if the index blocks writes, or if its fencing token is stale (`fence`).
+//! 2. It is rejected if the index blocks writes (`blocks`), or if its fencing token is stale
+//!    (`fence`).
 //! 3. Its condition is checked against the stored document or tombstone (`version`).
 //! 4. An update computes the new source from a partial document or a script (`update`, `merge`).
 //! 5. The new source is checked against the size limit and, last of all, against the mapping. If it
@@ -45,6 +46,7 @@
 //! and write raw rows for backups and migrations. `script_cache` keeps compiled scripts, and
 //! `properties` has the property-based tests.
 
+pub(crate) mod blocks;
 mod check;
 mod damage;
 mod dump;

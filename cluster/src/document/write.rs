@@ -16,8 +16,8 @@ use pawl_search::CandidateDocument;
 use prost::Message;
 
 use super::{
-    ExecResult, Initiator, OperationContext, PartitionKind, damage, expiry, fence, routing, update,
-    version,
+    ExecResult, Initiator, OperationContext, PartitionKind, blocks, damage, expiry, fence, routing,
+    update, version,
 };
 use crate::counters::Counter;
 use crate::log::Overlay;
@@ -45,8 +45,10 @@ pub(super) fn execute(
         )));
     }
     // A write block applies only to clients, so lock documents still expire.
-    if context.initiator == Initiator::Client && context.index.settings.blocks_writes() {
-        return Ok(ExecResult::from_outcome(Reason::WriteBlocked(context.index.name.clone())));
+    if context.initiator == Initiator::Client
+        && let Err(blocked) = blocks::check_write(context.index)
+    {
+        return Ok(ExecResult::from_outcome(blocked));
     }
     if let Some(stale) = fence::reject_if_stale(operation, overlay)? {
         context.counters.increment(Counter::StaleFences);

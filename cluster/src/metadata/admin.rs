@@ -1,20 +1,40 @@
 //! Applies clients' changes to the catalog: indices, settings, mappings and stored scripts.
 //!
-//! Changes to aliases, accounts and members, and restores, are dispatched to their own files.
+//! Other changes, such as those to aliases, templates and accounts, are dispatched to their own
+//! files.
 
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{
     Conflict, CreateIndex, Empty, Index, IndexId, InferFields, MetadataChanged, NodeId, NodeSet,
-    Outcome, PendingDeletion, ReplaceMapping, ShardConfig, UpdateSettings,
+    Outcome, PendingDeletion, ReplaceMapping, SearchFailure, ShardConfig, UpdateSettings,
 };
-use prost::Message;
 
-use super::{Catalog, FIRST_TERM, Leases, NodeLoad, accounts, aliases, members, restore};
-use crate::limits::{MAX_CLUSTER_SHARDS, MAX_DEFINITION_BYTES, MAX_INDEX_SETTINGS};
+use super::{
+    Catalog, FIRST_TERM, Leases, NodeLoad, accounts, aliases, cluster_settings, index_settings,
+    members, restore, templates,
+};
+use crate::document::blocks;
+use crate::limits::MAX_CLUSTER_SHARDS;
 
 pub(super) const NOT_FOUND: Reason = Reason::NotFound(Empty {});
+
+/// A rejection that the client sees as an error of the type `kind`.
+pub(super) fn invalid(kind: &str, reason: String) -> Reason {
+    Reason::Incompatible(SearchFailure { kind: kind.into(), reason, ..SearchFailure::default() })
+}
+
+impl Catalog {
+    /// Checks that the blocks on `index` allow a change to it.
+    pub fn check_blocks(index: &Index, change: &Change) -> Result<(), Reason> {
+        match change {
+            Change::DeleteIndex(_) => blocks::check_deletion(index),
+            Change::UpdateSettings(update) => blocks::check_settings_change(index, &update.names),
+            _ => blocks::check_metadata_change(index),
+        }
+    }
+}
 
 /// Applies the change that was committed at `raft_index`, and returns the outcome for its client.
 pub(crate) fn apply(
@@ -25,11 +45,16 @@ pub(crate) fn apply(
 ) -> Outcome {
     let result = match change {
         Some(Change::CreateIndex(create)) => create_index(catalog, create),
-        Some(Change::DeleteIndex(id)) => delete_index(catalog, id, raft_index),
+        Some(Change::DeleteIndex(id)) => {
+            let allowed = catalog.index(id).map_or(Ok(()), blocks::check_deletion);
+            allowed.and_then(|()| delete_index(catalog, id, raft_index))
+        }
         Some(Change::UpdateSettings(update)) => update_settings(catalog, update),
         Some(Change::ReplaceMapping(replace)) => replace_mapping(catalog, replace),
         Some(Change::InferFields(fields)) => infer_fields(catalog, fields),
         Some(Change::Aliases(changes)) => aliases::apply_changes(catalog, changes, raft_index),
+        Some(Change::Templates(changes)) => templates::apply_changes(catalog, changes),
+        Some(Change::ClusterSettings(changes)) => cluster_settings::apply_changes(catalog, changes),
         Some(Change::PutScript(script)) => {
             catalog.scripts.insert(script.id.clone(), script);
             Ok(())
@@ -51,12 +76,18 @@ pub(crate) fn apply(
 }
 
 fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason> {
-    let CreateIndex { mut index, shards, avoid } = create;
+    let CreateIndex { mut index, shards, avoid, configuration_version, rollover } = create;
+    if let Some(rollover) = &rollover {
+        aliases::prepare_rollover(catalog, rollover, &mut index)?;
+    }
     if let Some(existing) = catalog.index_named(&index.name).or(catalog.index(index.id)) {
         return Err(Reason::IndexExists(existing.id));
     }
     if catalog.is_pending_deletion(&index.name) {
         return Err(Reason::IndexBeingDeleted(Empty {}));
+    }
+    if configuration_version.is_some_and(|it| it != catalog.configuration.version) {
+        return Err(Reason::Conflict(Conflict::default()));
     }
     if shards == 0 || catalog.non_leaving_members().next().is_none() {
         return Err(Reason::Malformed("an index needs at least one shard and one node".into()));
@@ -64,15 +95,20 @@ fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason
     if catalog.shards().count() + shards as usize > MAX_CLUSTER_SHARDS {
         return Err(Reason::TooManyShards(MAX_CLUSTER_SHARDS as u64));
     }
+    cluster_settings::check_shards_per_node(catalog, &index, shards)?;
 
     let mut load = NodeLoad::of(catalog);
     let copies = catalog.target_copies(&index);
     index.shards = (0..shards).map(|_| new_shard(catalog, copies, &avoid, &mut load)).collect();
     index.first_term = catalog.first_term;
     let id = index.id;
+    let replaced = rollover.as_ref().and_then(|it| aliases::retire_write_index(catalog, it));
     catalog.insert_index(index);
     catalog.recompute_aliases();
-    catalog.check_aliases().inspect_err(|_| drop(remove_index(catalog, id)))
+    catalog.check_aliases().inspect_err(|_| {
+        catalog.indices.extend(replaced.map(|old| (old.id, old)));
+        remove_index(catalog, id);
+    })
 }
 
 /// Places a new shard on the least loaded nodes, using those in `avoid` last. Its copies are all
@@ -128,8 +164,9 @@ pub(super) fn delete_index(
 
 /// Replaces the declared mapping, unless the fields have changed since the proposer checked it.
 fn replace_mapping(catalog: &mut Catalog, replace: ReplaceMapping) -> Result<(), Reason> {
-    let Index { mapping, inferred, .. } =
-        catalog.indices.get_mut(&replace.index).ok_or(NOT_FOUND)?;
+    let index = catalog.indices.get_mut(&replace.index).ok_or(NOT_FOUND)?;
+    blocks::check_metadata_change(index)?;
+    let Index { mapping, inferred, .. } = index;
     if *mapping != replace.old || replace.inferred.is_some_and(|it| it as usize != inferred.len()) {
         return Err(Reason::Conflict(Conflict::default()));
     }
@@ -153,30 +190,13 @@ pub(super) fn infer_fields(
 }
 
 fn update_settings(catalog: &mut Catalog, update: UpdateSettings) -> Result<(), Reason> {
-    let UpdateSettings { index, names, mut values } = update;
-    let stored = &mut catalog.indices.get_mut(&index).ok_or(NOT_FOUND)?.settings;
-    let mut settings = stored.clone();
-    for name in names {
-        match name.as_str() {
-            "number_of_replicas" => settings.replicas = values.replicas,
-            "gc_deletes" => settings.gc_deletes_ms = values.gc_deletes_ms,
-            "idempotency_window" => settings.idempotency_window_ms = values.idempotency_window_ms,
-            "refresh_interval" => settings.refresh_interval_ms = values.refresh_interval_ms,
-            "blocks.write" => settings.blocks_writes = values.blocks_writes,
-            _ => {}
-        }
-        match values.raw.remove(&name) {
-            Some(value) => settings.raw.insert(name, value),
-            None => settings.raw.remove(&name),
-        };
-    }
-
-    if settings.raw.len() > MAX_INDEX_SETTINGS || settings.encoded_len() > MAX_DEFINITION_BYTES {
-        let limits =
-            format!("{MAX_INDEX_SETTINGS} settings, totalling {MAX_DEFINITION_BYTES} bytes");
-        return Err(Reason::Malformed(format!("an index may have at most {limits}")));
-    }
-    *stored = settings;
-    catalog.reload_mapping(index);
+    let UpdateSettings { index: id, names, values } = update;
+    let index = catalog.indices.get_mut(&id).ok_or(NOT_FOUND)?;
+    blocks::check_settings_change(index, &names)?;
+    let mut settings = index.settings.clone();
+    index_settings::overlay(&mut settings, &names, &values);
+    index_settings::check_size(&settings)?;
+    index.settings = settings;
+    catalog.reload_mapping(id);
     Ok(())
 }

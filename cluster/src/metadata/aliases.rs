@@ -1,9 +1,11 @@
 //! Applies changes to aliases, and resolves an alias to an index for document requests.
 
 use pawl_proto::rejection::Reason;
-use pawl_proto::{Alias, AliasChange, AliasChanges, Empty, Index, SearchFailure};
+use pawl_proto::{Alias, AliasChange, AliasChanges, Conflict, Empty, Index, Rollover};
 
-use super::{Catalog, admin};
+use super::Catalog;
+use super::admin::{self, invalid};
+use crate::document::blocks;
 use crate::limits::{MAX_ALIASES, MAX_DEFINITION_BYTES};
 
 impl Catalog {
@@ -23,11 +25,7 @@ impl Catalog {
 
     /// Resolves an alias to the single index that a document request goes to. The error is the
     /// message for the client.
-    pub(crate) fn resolve_alias(
-        &self,
-        name: &str,
-        is_write: bool,
-    ) -> Result<(&Index, &Alias), String> {
+    pub fn resolve_alias(&self, name: &str, is_write: bool) -> Result<(&Index, &Alias), String> {
         let all: Vec<_> = self.indices_with_alias(name).collect();
         let chosen = all.iter().find(|(_, alias)| is_write && alias.is_write_index());
         match (chosen, &all[..]) {
@@ -57,16 +55,10 @@ impl Catalog {
         }
     }
 
-    /// Rejects aliases that share a name with an index, have several write indices, or exceed the
-    /// limits.
+    /// Rejects aliases that share a name with an index, have several write indices, are hidden on
+    /// only some of their indices, or exceed the limits.
     pub(super) fn check_aliases(&self) -> Result<(), Reason> {
-        let conflict = |kind: &str, reason| {
-            Err(Reason::Incompatible(SearchFailure {
-                kind: kind.into(),
-                reason,
-                ..SearchFailure::default()
-            }))
-        };
+        let conflict = |kind: &str, reason| Err(invalid(kind, reason));
         for name in self.aliases.keys() {
             if self.names.contains_key(name) {
                 let reason = format!("[{name}] cannot be the name of both an index and an alias");
@@ -78,6 +70,12 @@ impl Catalog {
                     "illegal_state_exception",
                     format!("alias [{name}] has more than one write index"),
                 );
+            }
+            let hidden = || self.indices_with_alias(name).map(|(_, alias)| alias.is_hidden());
+            if hidden().any(|it| it) && !hidden().all(|it| it) {
+                let reason =
+                    format!("alias [{name}] must have the same [is_hidden] on all indices");
+                return conflict("illegal_state_exception", reason);
             }
         }
 
@@ -103,6 +101,10 @@ pub(super) fn apply_changes(
     let mut changed = catalog.clone();
     for AliasChange { index: id, name, alias, must_exist } in changes.changes {
         let index = changed.indices.get_mut(&id).ok_or(Reason::NotFound(Empty {}))?;
+        match name {
+            Some(_) => blocks::check_metadata_change(index)?,
+            None => blocks::check_deletion(index)?,
+        }
         match (name, alias) {
             (Some(name), Some(alias)) => drop(index.aliases.insert(name, alias)),
             (Some(name), None) if index.aliases.remove(&name).is_none() && must_exist => {
@@ -116,4 +118,32 @@ pub(super) fn apply_changes(
     changed.check_aliases()?;
     *catalog = changed;
     Ok(())
+}
+
+/// Checks that a rollover is still current, and gives its new index the alias as the old index has
+/// it.
+pub(super) fn prepare_rollover(
+    catalog: &Catalog,
+    rollover: &Rollover,
+    new_index: &mut Index,
+) -> Result<(), Reason> {
+    let current = catalog.resolve_alias(&rollover.alias, true).ok();
+    let (old_index, alias) = current
+        .filter(|(index, _)| index.id == rollover.old_index)
+        .ok_or(Reason::Conflict(Conflict::default()))?;
+    blocks::check_metadata_change(old_index)?;
+    new_index.aliases.insert(rollover.alias.clone(), alias.clone());
+    Ok(())
+}
+
+/// Stops an alias's writes from going to the old index of a rollover. An explicit write index keeps
+/// the alias for reads. Returns the index as it was.
+pub(super) fn retire_write_index(catalog: &mut Catalog, rollover: &Rollover) -> Option<Index> {
+    let index = catalog.indices.get_mut(&rollover.old_index)?;
+    let before = index.clone();
+    match index.aliases.get_mut(&rollover.alias)? {
+        alias if alias.is_write_index() => alias.is_write_index = Some(false),
+        _ => drop(index.aliases.remove(&rollover.alias)),
+    }
+    Some(before)
 }

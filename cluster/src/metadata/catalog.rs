@@ -1,11 +1,11 @@
-//! The catalog: the cluster's members, indices, stored scripts and accounts.
+//! The catalog: the cluster's members, indices, templates, settings, stored scripts and accounts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pawl_proto::{
-    Accounts, ClusterId, CopyId, Incarnation, Index, IndexId, Member, MetaSnapshot, NodeId,
-    PartitionId, PendingDeletion, Placement, ShardConfig, StoredScript, Term,
+    Accounts, ClusterId, Configuration, CopyId, Incarnation, Index, IndexId, Member, MetaSnapshot,
+    NodeId, PartitionId, PendingDeletion, Placement, ReplicaRange, ShardConfig, StoredScript, Term,
 };
 use pawl_search::Mapping;
 
@@ -37,6 +37,8 @@ pub struct Catalog {
     pub lock_types: Vec<String>,
     /// Users, roles and API keys.
     pub accounts: Arc<Accounts>,
+    /// Templates and cluster settings.
+    pub configuration: Arc<Configuration>,
     /// Whether a restore is in progress, in which case the indices are incomplete.
     pub is_restoring: bool,
     /// The first term of new indices, if the cluster was restored from a backup.
@@ -147,7 +149,12 @@ impl Catalog {
     /// The number of copies per shard that an index is configured with, which may exceed the number
     /// of nodes.
     pub fn configured_copies(&self, index: &Index) -> usize {
-        let automatic = || self.non_leaving_members().count().clamp(1, DEFAULT_COPIES);
+        let nodes = || self.non_leaving_members().count();
+        if let Some(ReplicaRange { min, max }) = index.settings.auto_expand_replicas {
+            let most = max.map_or(usize::MAX, |max| max as usize + 1);
+            return nodes().min(most).max(min as usize + 1);
+        }
+        let automatic = || nodes().clamp(1, DEFAULT_COPIES);
         index.settings.replicas.map_or_else(automatic, |replicas| replicas as usize + 1)
     }
 
@@ -205,6 +212,8 @@ impl Catalog {
             lock_types: self.lock_types.clone(),
             pending_deletions: self.pending_deletions.clone(),
             accounts: Accounts::clone(&self.accounts),
+            configuration: (self.configuration.version > 0)
+                .then(|| Configuration::clone(&self.configuration)),
             is_restoring: self.is_restoring,
             first_term: self.first_term,
             ..MetaSnapshot::default()
@@ -220,6 +229,7 @@ impl Catalog {
             lock_types: snapshot.lock_types,
             pending_deletions: snapshot.pending_deletions,
             accounts: snapshot.accounts.into(),
+            configuration: snapshot.configuration.unwrap_or_default().into(),
             is_restoring: snapshot.is_restoring,
             first_term: snapshot.first_term,
             removed: snapshot.removed.into_iter().collect(),

@@ -8,8 +8,9 @@
 //!
 //! The state has four parts:
 //!
-//! - The [`Catalog`]: members, indices with their shard configurations, scripts and accounts. It is
-//!   copied on write, so the rest of the node reads it through an `Arc` without locking.
+//! - The [`Catalog`]: members, indices with their shard configurations, templates, settings,
+//!   scripts and accounts. It is copied on write, so the rest of the node reads it through an `Arc`
+//!   without locking.
 //! - The [lease table](leases) of the lock service.
 //! - The rows of each index's lock documents.
 //! - The outcomes of clients' catalog changes, by request id, so that a retry is not executed
@@ -22,6 +23,8 @@
 //! | --- | --- |
 //! | A shard's reconfiguration is a compare-and-set. | A stale plan promotes a copy that has fallen behind. |
 //! | A mapping change names the mapping that it was based on. | Two shards give one field different types. |
+//! | A new index names the version of the templates that it was composed from. | A delayed creation lacks a template that was acknowledged while the index did not exist. |
+//! | A rollover names the index that it replaces. | Concurrent rollovers each create an index. |
 //! | A lock document's entry applies only at its own sequence number. | A write is applied to a state that it was not computed from. |
 //! | A node stops at a command that it does not know. | Its state silently diverges from the others'. |
 //!
@@ -37,6 +40,9 @@
 //! | `shard_config.rs` | Changes to a shard's primary, copies and in-sync set. |
 //! | `admin.rs` | Clients' changes: indices, settings, mappings and scripts. |
 //! | `aliases.rs`, `accounts.rs`, `restore.rs` | Clients' changes to aliases and accounts, and restores. |
+//! | `templates/` | Templates: their changes and checks, and the index that they compose. |
+//! | `cluster_settings.rs` | The cluster's settings, and what they allow. |
+//! | `index_settings.rs` | Applies one set of index settings on top of another. |
 //! | `privileges.rs` | What a set of roles allows. |
 //! | `health.rs` | Green, yellow or red, from the catalog and one node's view of its peers. |
 //! | `leases/` | The lease table. |
@@ -45,14 +51,17 @@ mod accounts;
 mod admin;
 mod aliases;
 mod catalog;
+mod cluster_settings;
 mod commands;
 mod health;
+mod index_settings;
 pub(crate) mod leases;
 pub(crate) mod members;
 mod privileges;
 mod restore;
 mod shard_config;
 mod state;
+mod templates;
 
 pub use catalog::Catalog;
 pub(crate) use catalog::{FIRST_TERM, NodeLoad, sequencer_index};

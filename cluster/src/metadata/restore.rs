@@ -7,9 +7,11 @@
 //! for tokens, which keeps tokens below 2^53 for two centuries.
 
 use pawl_proto::rejection::Reason;
-use pawl_proto::{Accounts, BackupMetadata, BeginRestore, EndRestore, FencingToken, Term};
+use pawl_proto::{
+    Accounts, BackupMetadata, BeginRestore, Configuration, EndRestore, FencingToken, Term,
+};
 
-use super::{Catalog, Leases, accounts, admin};
+use super::{Catalog, Leases, accounts, admin, cluster_settings, templates};
 
 /// How far to advance past the backup's last token if the clock is not ahead of it.
 const COUNTER_JUMP: u64 = 1 << 32;
@@ -69,8 +71,8 @@ pub(super) fn begin(
     Ok(())
 }
 
-/// Ends a restore, and adds the backup's accounts. Existing accounts override those of the same
-/// name in the backup, so that the operator who is restoring is not locked out.
+/// Ends a restore, and adds the backup's accounts, templates and settings. Existing ones override
+/// those of the same name in the backup, so that the operator who is restoring is not locked out.
 pub(crate) fn end(catalog: &mut Catalog, end: EndRestore) -> Result<(), Reason> {
     if !catalog.is_restoring || catalog.first_term != Some(end.first_term) {
         return Err(Reason::Malformed(
@@ -78,14 +80,35 @@ pub(crate) fn end(catalog: &mut Catalog, end: EndRestore) -> Result<(), Reason> 
         ));
     }
 
+    let configuration =
+        end.configuration.map(|it| merge_configuration(it, &catalog.configuration)).transpose()?;
     let mut all = end.accounts;
     let Accounts { users, roles, keys } = Accounts::clone(&catalog.accounts);
     all.users.extend(users);
     all.roles.extend(roles);
     all.keys.extend(keys);
     accounts::replace(catalog, all)?;
+    if let Some(configuration) = configuration {
+        catalog.configuration = configuration.into();
+    }
     catalog.is_restoring = false;
     Ok(())
+}
+
+fn merge_configuration(
+    mut backup: Configuration,
+    existing: &Configuration,
+) -> Result<Configuration, Reason> {
+    let existing = existing.clone();
+    backup.version = existing.version + 1;
+    backup.legacy_templates.extend(existing.legacy_templates);
+    backup.composable_templates.extend(existing.composable_templates);
+    backup.component_templates.extend(existing.component_templates);
+    backup.persistent_settings.extend(existing.persistent_settings);
+    backup.transient_settings = existing.transient_settings;
+    templates::check_limits(&backup)?;
+    cluster_settings::check_limits(&backup)?;
+    Ok(backup)
 }
 
 #[cfg(test)]

@@ -129,7 +129,9 @@ impl ExecContext<'_> {
         let result = document::execute(operation, &mut overlay, &mut context);
         let result = document::reject_if_lost(result, ExecResult::from_outcome)?;
         *steps += (overlay.read_bytes() / BYTES_PER_STEP) as u64;
-        Ok((result, overlay.observed_point()))
+        // A client that learns of a block may conclude that the documents no longer change.
+        let is_blocked = document::blocks::is_blocked(&result.outcome);
+        Ok((result, if is_blocked { self.log.end() } else { overlay.observed_point() }))
     }
 
     /// Like [`Self::execute`], for a page of a backup.

@@ -175,7 +175,8 @@ fn catalog_timeout(params: &Params<'_>, resource: &Resource<'_>) -> Duration {
         Root | Cat(..) | Nodes(_) | NodeStats(_) | Metrics | Overview | UiFile(_) => {
             timeout.map_or(admin::QUORUM_TIMEOUT, |it| it.min(admin::QUORUM_TIMEOUT))
         }
-        Health(_) | Index(_) | Mapping(..) | Settings(..) | Aliases(..) | Script(..) => {
+        Health(_) | Index(_) | Mapping(..) | Settings(..) | Aliases(..) | Script(..)
+        | Template(..) | ClusterSettings | Rollover(..) | Block(..) => {
             timeout.unwrap_or(ADMIN_TIMEOUT)
         }
         _ => timeout.unwrap_or(REQUEST_TIMEOUT),

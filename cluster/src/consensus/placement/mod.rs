@@ -141,6 +141,9 @@ impl<'a> PlacementPlan<'a> {
     /// Assigns a new copy to the least loaded eligible node, if the shard has too few.
     fn plan_add_copy(&mut self, shard: &ShardConfig, target_copies: usize) -> Option<Change> {
         let retained = shard.assigned.iter().filter(|it| self.keeps_copies(it.node)).count();
+        if !self.catalog.allows_allocation() {
+            return None;
+        }
         // A new copy is built from the primary, so that must be healthy.
         if retained >= target_copies || !self.healthy_copies(shard).contains(&shard.primary) {
             return None;
@@ -222,7 +225,9 @@ impl<'a> PlacementPlan<'a> {
                 && self.is_serving(*node)
                 && self.peers.up_for(*node) >= MIN_UPTIME_FOR_REBALANCE
         };
-        self.recoveries.is_empty() && self.catalog.members.keys().all(is_stable)
+        self.catalog.allows_rebalancing()
+            && self.recoveries.is_empty()
+            && self.catalog.members.keys().all(is_stable)
     }
 
     /// Whether a node is up in the incarnation that the catalog records, and is not shutting down.

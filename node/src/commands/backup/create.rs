@@ -9,8 +9,8 @@ use pawl_proto::{BackupMetadata, Index, IndexId};
 use prost::Message;
 
 use super::copies::PartitionCopies;
-use super::directory::{self, BackupFileWriter, METADATA, Manifest};
-use super::{partitions, read_metadata};
+use super::directory::{self, BackupFileWriter, CONFIGURATION, METADATA, Manifest};
+use super::{partitions, read_configuration, read_metadata};
 use crate::cli::BackupArgs;
 use crate::progress::progress_bar;
 use crate::remote::RemoteCluster;
@@ -90,9 +90,13 @@ fn write_backup(
         metadata.encoded_len() <= MAX_BODY_BYTES,
         "the metadata exceeds the {MAX_BODY_BYTES} bytes that a restore accepts"
     );
-    let mut file = BackupFileWriter::create(directory, METADATA)?;
-    file.push(&metadata.encode_to_vec())?;
-    files.extend([file.finish()?]);
+    let configuration = Some(read_configuration(cluster)?).filter(|it| it.version > 0);
+    let configuration = configuration.map(|it| (CONFIGURATION, it.encode_to_vec()));
+    for (name, message) in configuration.into_iter().chain([(METADATA, metadata.encode_to_vec())]) {
+        let mut file = BackupFileWriter::create(directory, name)?;
+        file.push(&message)?;
+        files.extend([file.finish()?]);
+    }
     Manifest::write(directory, files)?;
     Ok(metadata.indices.len())
 }

@@ -4,6 +4,7 @@
 //! | --------------------- | -------------------------------------------------------------- |
 //! | `manifest.json`       | The format version, and the SHA-256 of every other file.       |
 //! | `metadata`            | One `BackupMetadata` message.                                  |
+//! | `configuration`       | One `Configuration` message, if the cluster has had any.       |
 //! | `INDEXID-SHARD.pages` | A sequence of `DumpPage` messages. `SHARD` is a number or `locks`. |
 //!
 //! Each protobuf message is preceded by its length, as a big-endian `u32`. The manifest is written
@@ -19,11 +20,13 @@ use bytes::Bytes;
 use pawl_cluster::limits::MAX_BODY_BYTES;
 use pawl_cluster::system::private;
 use pawl_proto::{BACKUP_FORMAT, PartitionId};
+use prost::Message;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 pub(super) const METADATA: &str = "metadata";
+pub(super) const CONFIGURATION: &str = "configuration";
 const MANIFEST: &str = "manifest.json";
 
 pub(super) fn file_name(partition: PartitionId) -> String {
@@ -115,6 +118,20 @@ impl Manifest {
             "the backup has format {format}, but this release reads format {BACKUP_FORMAT}"
         );
         serde_json::from_value(json).with_context(damaged)
+    }
+
+    pub fn lists(&self, name: &str) -> bool {
+        self.sha256.contains_key(name)
+    }
+
+    /// Verifies and decodes a file that holds one message.
+    pub fn decode<M: Message + Default>(&self, directory: &Path, name: &str) -> Result<M> {
+        let mut encoded = Vec::new();
+        self.for_each_message(directory, name, |message| {
+            encoded.extend(message);
+            Ok(())
+        })?;
+        Ok(M::decode(&encoded[..])?)
     }
 
     /// Calls `visit` with each message of a file. The checksum is verified only at the end, so

@@ -17,7 +17,7 @@
 //! 2. Send the metadata. The cluster creates the indices under new ids, and rejects requests for
 //!    indices and locks until the restore ends.
 //! 3. Send the pages of each partition, in order.
-//! 4. End the restore, which adds the backup's accounts.
+//! 4. End the restore, which adds the backup's accounts, templates and cluster settings.
 //!
 //! An interrupted restore is not resumed. Running it again starts from the beginning.
 //!
@@ -40,7 +40,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use pawl_proto::{BACKUP_FORMAT, BackupMetadata, Index, PartitionId};
+use pawl_proto::{BACKUP_FORMAT, BackupMetadata, Configuration, Index, PartitionId};
 use prost::Message;
 
 use crate::remote::{RemoteCluster, is_transient_failure};
@@ -71,6 +71,13 @@ fn read_metadata(cluster: &RemoteCluster) -> Result<BackupMetadata> {
     let path = versioned_path("/_backup");
     let response = cluster.request_bytes("GET", &path, Default::default(), is_transient_failure)?;
     Ok(BackupMetadata::decode(response.success_body()?)?)
+}
+
+/// Returns the cluster's templates and persistent settings.
+fn read_configuration(cluster: &RemoteCluster) -> Result<Configuration> {
+    let path = versioned_path("/_backup") + "&part=configuration";
+    let response = cluster.request_bytes("GET", &path, Default::default(), is_transient_failure)?;
+    Ok(Configuration::decode(response.success_body()?)?)
 }
 
 /// Runs `work` on several items at a time, and returns the results in no particular order. After a

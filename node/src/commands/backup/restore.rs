@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use indicatif::ProgressBar;
-use pawl_proto::{BackupMetadata, EndRestore, Index, PartitionId, Term};
+use pawl_proto::{BackupMetadata, Configuration, EndRestore, Index, PartitionId, Term};
 use prost::Message;
 use serde_json::Value;
 
-use super::directory::{self, METADATA, Manifest};
+use super::directory::{self, CONFIGURATION, METADATA, Manifest};
 use super::{in_parallel, partition_name, partitions, versioned_path};
 use crate::cli::{BackupArgs, RestoreArgs};
 use crate::progress::progress_bar;
@@ -22,6 +22,7 @@ struct VerifiedBackup<'a> {
     directory: &'a Path,
     manifest: Manifest,
     metadata: BackupMetadata,
+    configuration: Option<Configuration>,
     bytes: u64,
 }
 
@@ -58,12 +59,10 @@ pub fn restore(
 impl<'a> VerifiedBackup<'a> {
     fn verify(directory: &'a Path) -> Result<Self> {
         let manifest = Manifest::read(directory)?;
-        let mut encoded = Vec::new();
-        manifest.for_each_message(directory, METADATA, |message| {
-            encoded.extend(message);
-            Ok(())
-        })?;
-        let metadata = BackupMetadata::decode(&encoded[..])?;
+        let metadata: BackupMetadata = manifest.decode(directory, METADATA)?;
+        let configuration =
+            manifest.lists(CONFIGURATION).then(|| manifest.decode(directory, CONFIGURATION));
+        let configuration = configuration.transpose()?;
 
         let files: Vec<String> = metadata
             .indices
@@ -84,7 +83,7 @@ impl<'a> VerifiedBackup<'a> {
             })
         })?;
         bar.finish_and_clear();
-        Ok(Self { directory, manifest, metadata, bytes })
+        Ok(Self { directory, manifest, metadata, configuration, bytes })
     }
 
     /// Uploads every partition, and ends the restore. `begin_response` is the cluster's response to
@@ -107,7 +106,11 @@ impl<'a> VerifiedBackup<'a> {
 
         let first_term =
             Term(begin_response["first_term"].as_u64().context("the response has no first_term")?);
-        let end = EndRestore { first_term, accounts: self.metadata.accounts.clone() };
+        let end = EndRestore {
+            first_term,
+            accounts: self.metadata.accounts.clone(),
+            configuration: self.configuration.clone(),
+        };
         send(cluster, "POST", "/_restore", end.encode_to_vec().into()).map(drop)
     }
 

@@ -10,6 +10,7 @@ use std::fmt::Display;
 use hyper::StatusCode;
 use pawl_cluster::limits::{DISK_RESERVE_BYTES, MAX_LOCK_TABLE_BYTES};
 use pawl_cluster::{RequestFailure, SearchError, search};
+use pawl_proto::index_blocked::Block;
 use pawl_proto::limit_reached::Limit;
 use pawl_proto::rejection::Reason;
 use pawl_proto::search_failure::Cause;
@@ -139,6 +140,21 @@ impl ApiError {
             "aliases_not_found_exception",
             format!("aliases [{name}] missing"),
         )
+    }
+
+    /// The index has a block that forbids the request.
+    pub fn index_blocked(index: &str, block: Block) -> Self {
+        let (status, description) = match block {
+            Block::Read => (StatusCode::FORBIDDEN, "FORBIDDEN/7/index read (api)"),
+            Block::ReadOnly => (StatusCode::FORBIDDEN, "FORBIDDEN/5/index read-only (api)"),
+            Block::Metadata => (StatusCode::FORBIDDEN, "FORBIDDEN/9/index metadata (api)"),
+            Block::ReadOnlyAllowDelete => (
+                StatusCode::TOO_MANY_REQUESTS,
+                "TOO_MANY_REQUESTS/12/index has read-only-allow-delete block",
+            ),
+        };
+        let reason = format!("index [{index}] blocked by: [{description}];");
+        Self::new(status, "cluster_block_exception", reason)
     }
 
     /// A request that is too large as a whole.
@@ -334,6 +350,12 @@ impl From<SearchError> for ApiError {
     }
 }
 
+impl From<Reason> for ApiError {
+    fn from(reason: Reason) -> Self {
+        Rejection { reason: Some(reason) }.into()
+    }
+}
+
 /// Converts a rejection to a generic error. If the message should name a document, an index or a
 /// script, the handler that knows the name builds the error instead.
 impl From<Rejection> for ApiError {
@@ -397,6 +419,10 @@ impl From<Rejection> for ApiError {
                 "cluster_block_exception",
                 format!("index [{index}] blocked by: [FORBIDDEN/8/index write (api)];"),
             ),
+            Reason::IndexBlocked(blocked) => Self::index_blocked(&blocked.index, blocked.block()),
+            Reason::CreationForbidden(reason) => {
+                Self::new(StatusCode::NOT_FOUND, "index_not_found_exception", reason)
+            }
             Reason::Incompatible(failure) => failure.into(),
             Reason::AliasMissing(name) => Self::aliases_not_found(&name),
             Reason::IndexBeingDeleted(_) => RequestFailure::IndexBeingDeleted.into(),

@@ -8,7 +8,17 @@ const FORBIDDEN_CHARS: &str = " \"*\\<|,>/?#:";
 
 /// Checks that `name` is valid for an index.
 pub(crate) fn check_index_name(name: &str) -> Result<()> {
-    let reason = if name.is_empty() {
+    let Some(reason) = index_name_problem(name) else { return Ok(()) };
+    let error = ApiError::bad_request(
+        "invalid_index_name_exception",
+        format!("Invalid index name [{name}], {reason}"),
+    );
+    Err(error.with_detail("index", name).with_detail("index_uuid", "_na_"))
+}
+
+/// Says why `name` is not valid for an index, if it is not.
+pub(crate) fn index_name_problem(name: &str) -> Option<String> {
+    Some(if name.is_empty() {
         "must not be empty".to_owned()
     } else if name.len() > MAX_INDEX_NAME_BYTES {
         format!("index name is too long, ({} > {MAX_INDEX_NAME_BYTES})", name.len())
@@ -18,18 +28,10 @@ pub(crate) fn check_index_name(name: &str) -> Result<()> {
         "must not be '.' or '..'".to_owned()
     } else if name.chars().any(char::is_uppercase) {
         "must be lowercase".to_owned()
-    } else if let Some(found) =
-        name.chars().find(|c| c.is_control() || FORBIDDEN_CHARS.contains(*c))
-    {
-        format!("must not contain {found:?}")
     } else {
-        return Ok(());
-    };
-    let error = ApiError::bad_request(
-        "invalid_index_name_exception",
-        format!("Invalid index name [{name}], {reason}"),
-    );
-    Err(error.with_detail("index", name).with_detail("index_uuid", "_na_"))
+        let found = name.chars().find(|c| c.is_control() || FORBIDDEN_CHARS.contains(*c))?;
+        format!("must not contain {found:?}")
+    })
 }
 
 /// The type of a document in a typeless request.

@@ -29,7 +29,11 @@ pub async fn restore(nodes: &mut NodeClients, backup: &Backup) -> u64 {
         }
 
         let first_term = Term(started["first_term"].as_u64().expect("a restore has a first term"));
-        let end = EndRestore { first_term, accounts: backup.metadata.accounts.clone() };
+        let end = EndRestore {
+            first_term,
+            accounts: backup.metadata.accounts.clone(),
+            configuration: None,
+        };
         if send_once(nodes, "POST", "/_restore", &end).await.is_some_and(|it| it.status == 200) {
             return attempt;
         }

@@ -17,7 +17,9 @@ use pawl_cluster::limits::ITEM_OVERHEAD_BYTES;
 use pawl_cluster::timing::REQUEST_TIMEOUT;
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
-use pawl_proto::{BACKUP_FORMAT, BackupMetadata, DumpPage, EndRestore, Index, PartitionId};
+use pawl_proto::{
+    BACKUP_FORMAT, BackupMetadata, Configuration, DumpPage, EndRestore, Index, PartitionId,
+};
 use prost::Message;
 use serde_json::{Value, json};
 
@@ -32,8 +34,16 @@ use crate::http::wire::response::ApiResponse;
 const PROTOBUF: &str = "application/x-protobuf";
 const MAX_CONCURRENT_CHANGES: usize = 64;
 
+/// Returns the metadata of a backup, or with `part=configuration` its templates and settings.
 pub(crate) async fn metadata(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
+    let wants_configuration = request.params.choice("part", &[("configuration", ())])?.is_some();
     let ((), timeout) = decode_request(&mut request)?;
+    if wants_configuration {
+        let mut configuration =
+            Configuration::clone(&api.client.status(timeout).await?.catalog.configuration);
+        configuration.transient_settings.clear();
+        return Ok(ApiResponse::with_content_type(PROTOBUF, configuration.encode_to_vec()));
+    }
     let metadata = api.client.backup_metadata(timeout).await?;
     if api.client.catalog().is_restoring {
         return Err(ApiError::illegal_argument(

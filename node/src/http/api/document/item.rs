@@ -9,6 +9,8 @@ use pawl_proto::{FencingToken, Get, Operation};
 
 use super::Projection;
 use super::condition::{ConditionParams, OperationKind};
+use crate::http::context::Api;
+use crate::http::resolve;
 use crate::http::wire::error::{ApiError, Result};
 use crate::http::wire::names::{DEFAULT_TYPE, check_length};
 use crate::http::wire::params::Params;
@@ -48,6 +50,7 @@ impl RequestItem {
 
     /// Parses the parameters of a get, and builds its request to the cluster.
     pub fn parse_get(
+        api: &Api,
         url: UrlParts<'_>,
         projection: Projection,
         params: &mut Params<'_>,
@@ -73,9 +76,18 @@ impl RequestItem {
                     condition => condition,
                 },
             );
-        let item = Self::new(url, condition, projection.or_full_source())?;
+        let mut item = Self::new(url, condition, projection.or_full_source())?;
+        item.evaluate_date_math(api)?;
         let request = item.to_request(routing, fence, Action::Get(Get { any_type }))?;
         Ok((item, request))
+    }
+
+    /// Replaces an index name such as `<logs-{now/d}>` with its current value.
+    pub fn evaluate_date_math(&mut self, api: &Api) -> Result<()> {
+        if let Cow::Owned(name) = resolve::date_math(api, &self.index)? {
+            self.index = name.into();
+        }
+        Ok(())
     }
 
     /// Estimates the memory that the item's strings use. Each is held three times: here, in the

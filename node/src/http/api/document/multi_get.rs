@@ -82,7 +82,7 @@ pub(crate) async fn multi_get(
         {
             return Err(ApiError::validation_failed(format!("{name} is missing for doc {number}")));
         }
-        let (mut item, mut operation) = RequestItem::parse_get(url, projection, &mut params)?;
+        let (mut item, mut operation) = RequestItem::parse_get(api, url, projection, &mut params)?;
         item.includes_type = includes_type;
         operation.operation.refresh = should_refresh.then_some(true);
         options::check_fence(operation.operation.fence, &options)?;

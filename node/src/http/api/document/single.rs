@@ -84,7 +84,8 @@ async fn get_document(
 ) -> Result<(RequestItem, Option<GetResult>)> {
     let (options, should_refresh) = options::for_reads(&mut request.params)?;
     let projection = Projection::from_params(&mut request.params)?;
-    let (mut item, mut operation) = RequestItem::parse_get(url, projection, &mut request.params)?;
+    let (mut item, mut operation) =
+        RequestItem::parse_get(api, url, projection, &mut request.params)?;
     item.includes_type = request.is_compatible_with_7();
     operation.operation.refresh = should_refresh.then_some(true);
     options::check_fence(operation.operation.fence, &options)?;

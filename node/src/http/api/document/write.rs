@@ -190,6 +190,7 @@ impl DocumentWrite {
         if !self.has_id {
             self.item.id = generate_id(key, &api.client);
         }
+        self.item.evaluate_date_math(api)?;
         self.check_names(&api.client)?;
 
         let op_type = self.op_type;

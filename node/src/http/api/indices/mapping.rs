@@ -8,7 +8,8 @@ use pawl_cluster::search::{Mapping, extend_mapping};
 use pawl_cluster::{Catalog, RequestFailure};
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
-use pawl_proto::{Index, IndexId, ReplaceMapping};
+use pawl_proto::rejection::Reason;
+use pawl_proto::{Index, IndexId, Rejection, ReplaceMapping};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
@@ -57,7 +58,7 @@ pub(crate) async fn put(
 ) -> Result<ApiResponse> {
     let (timeout, indices_options) = resolve::common_params(&mut request)?;
     request.params.ignore(&["update_all_types"]);
-    request.params.choice("write_index_only", &[("false", ())])?;
+    let is_write_index_only = request.params.flag("write_index_only")?.unwrap_or(false);
     request.params.finish()?;
     let mut fields = admin::parse_definition(&request)?;
     match fields.get(doc_type.unwrap_or("_doc")).filter(|_| fields.len() == 1) {
@@ -72,12 +73,16 @@ pub(crate) async fn put(
 
     let start = Instant::now();
     let catalog = resolve::fresh_catalog(api, names, timeout).await?;
-    let indices = indices_options.resolve_indices(api, &catalog, names)?;
+    let mut indices = indices_options.resolve_indices(api, &catalog, names)?;
+    if is_write_index_only {
+        indices = write_indices(api, &catalog, names, indices)?;
+    }
     // Validate the update against every index first, so that no index changes if the new fields are
     // incompatible with another.
     let update = Arc::new(MappingUpdate { fields, doc_type: doc_type.map(str::to_owned) });
     for index in &indices {
-        update.to_replacement(index, &catalog, api).await?;
+        let replacement = update.to_replacement(index, &catalog, api).await?;
+        Catalog::check_blocks(index, &Change::ReplaceMapping(replacement))?;
     }
 
     let mut acknowledged = true;
@@ -93,18 +98,24 @@ pub(crate) async fn put(
     Ok(ApiResponse::ok(&json!({ "acknowledged": acknowledged })))
 }
 
-/// Sets the declared fields of a new index, whose settings must already be in place.
-pub(super) async fn declare(api: &Api, index: Index, fields: JsonObject) -> Result<Index> {
-    let old = Mapping::new(
-        b"{}",
-        &[],
-        pawl_cluster::search::SearchSettings::from_raw(&index.settings.raw),
-    );
-    let update = MappingUpdate { fields, doc_type: None };
-    let empty = index.clone();
-    let apply = move || update.apply(&empty, &old).map(|(declared, _)| declared);
-    let mapping = api.workers.run(MAX_DEFINITION_BYTES, apply).await?;
-    Ok(Index { mapping: mapping.into(), ..index })
+/// Narrows the indices that `names` selects to the write indices of the aliases that it names, if
+/// it names any.
+fn write_indices<'a>(
+    api: &Api,
+    catalog: &Catalog,
+    names: &str,
+    mut indices: Vec<&'a Index>,
+) -> Result<Vec<&'a Index>> {
+    let mut written = Vec::new();
+    for name in resolve::split_names(names) {
+        let name = resolve::date_math(api, name)?;
+        if catalog.is_alias(&name) {
+            written
+                .push(catalog.resolve_alias(&name, true).map_err(ApiError::illegal_argument)?.0.id);
+        }
+    }
+    indices.retain(|index| written.is_empty() || written.contains(&index.id));
+    Ok(indices)
 }
 
 /// Extends the mapping of one index with a compare-and-set. If another change came first, the
@@ -125,6 +136,9 @@ async fn extend(
         let applied = api.client.change(change, remaining()).await?;
         match applied.outcome.kind {
             Some(Kind::MetadataChanged(_)) => return Ok(applied.acknowledged),
+            Some(Kind::Rejected(Rejection { reason: Some(blocked @ Reason::IndexBlocked(_)) })) => {
+                return Err(blocked.into());
+            }
             _ if remaining().is_zero() => return Err(RequestFailure::Overloaded.into()),
             _ => {}
         }

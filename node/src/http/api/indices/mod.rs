@@ -1,5 +1,6 @@
 //! The index API: creates, returns and deletes indices, and manages their `settings`, [`mapping`]
-//! and [`aliases`].
+//! and [`aliases`]. It also has their [`templates`], [`rollover`] and [`blocks`], and the
+//! [`cluster_settings`].
 //!
 //! All of these are cluster metadata, so each change is a Raft command. A request that targets
 //! several indices changes them one at a time, and is not atomic. If it fails after the first
@@ -9,100 +10,35 @@
 pub(crate) mod aliases;
 pub(crate) mod blocks;
 pub(crate) mod cluster_settings;
+mod create;
+mod definition;
 pub(crate) mod mapping;
 pub(crate) mod rollover;
 mod settings;
 pub(crate) mod templates;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use pawl_cluster::search::is_typed_mapping;
-use pawl_cluster::{ActiveCopies, Catalog, ClusterStatus, RequestFailure};
+use pawl_cluster::{Catalog, RequestFailure};
 use pawl_proto::admin_request::Change;
+use pawl_proto::index_blocked::Block;
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{Index, UpdateSettings};
 use serde_json::{Map, Value, json};
 
+pub(crate) use create::create;
 pub(crate) use settings::check_setting;
 
 use self::settings::ParsedSettings;
-use super::cluster::health;
-use crate::http::authorize;
 use crate::http::context::Api;
 use crate::http::resolve::{self, IndicesOptions, common_params};
-use crate::http::wire::admin::{INCLUDE_TYPE_NAME, acknowledged, parse_definition};
+use crate::http::wire::admin::{Deadline, INCLUDE_TYPE_NAME, parse_definition};
 use crate::http::wire::error::{ApiError, Result};
-use crate::http::wire::names::{self, check_index_name};
-use crate::http::wire::params;
+use crate::http::wire::names;
 use crate::http::wire::request::Request;
 use crate::http::wire::response::ApiResponse;
-
-pub(crate) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> Result<ApiResponse> {
-    let timeout = request.params.admin_timeout()?;
-    let active =
-        params::parse_active_copies(&mut request.params)?.unwrap_or(ActiveCopies::Count(1));
-    request.params.ignore(&[INCLUDE_TYPE_NAME]);
-    request.params.finish()?;
-    authorize::check_can_manage(api, name)?;
-    check_index_name(name)?;
-
-    let mut parsed = ParsedSettings::default();
-    let mut declared = Map::new();
-    let mut aliases = BTreeMap::new();
-    for (key, value) in if request.has_body() { parse_definition(&request)? } else { Map::new() } {
-        match (key.as_str(), value) {
-            ("settings" | "mappings" | "aliases", Value::Null) => {}
-            ("settings", Value::Object(settings)) => parsed = ParsedSettings::parse(settings)?,
-            ("mappings", Value::Object(mappings)) => declared = mappings,
-            ("aliases", Value::Object(definitions)) => {
-                aliases = aliases::parse_aliases(definitions)?
-            }
-            ("settings" | "mappings" | "aliases", _) => {
-                return Err(ApiError::bad_request(
-                    "parse_exception",
-                    format!("key [{key}] must be an object"),
-                ));
-            }
-            _ => {
-                return Err(ApiError::bad_request(
-                    "parse_exception",
-                    format!("unknown key [{key}] for create index"),
-                ));
-            }
-        }
-    }
-    aliases.keys().try_for_each(|alias| authorize::check_can_manage(api, alias))?;
-
-    let index = Index { name: name.into(), settings: parsed.values, aliases, ..Index::default() };
-    let index = mapping::declare(api, index, declared).await?;
-    let applied = api.client.create_index(index, parsed.shards.unwrap_or(1), timeout).await?;
-    let acknowledged = acknowledged(applied, |reason| {
-        let Reason::IndexExists(id) = reason else { return None };
-        let error = ApiError::bad_request(
-            "resource_already_exists_exception",
-            format!("index [{name}/{id}] already exists"),
-        );
-        Some(error.with_detail("index", name).with_detail("index_uuid", id.to_string()))
-    })?;
-
-    // The index exists now, so a timeout while its shards start is reported in
-    // `shards_acknowledged`, and not as an error.
-    let is_active = |status: &ClusterStatus| {
-        status.catalog.index_named(name).is_none_or(|index| {
-            let needed = active.count(status.catalog.configured_copies(index));
-            index.shards.iter().all(|shard| status.started_copies(shard) >= needed)
-        })
-    };
-    let shards_acknowledged =
-        matches!(health::wait_until(api, timeout, is_active).await, Ok((_, true)));
-    Ok(ApiResponse::ok(&json!({
-        "acknowledged": acknowledged,
-        "shards_acknowledged": shards_acknowledged,
-        "index": name,
-    })))
-}
 
 pub(crate) async fn delete(
     api: &Api,
@@ -111,10 +47,12 @@ pub(crate) async fn delete(
 ) -> Result<ApiResponse> {
     let (timeout, indices_options) = common_params(&mut request)?;
     request.finish_without_body()?;
-    resolve::reject_match_all(names)?;
+    let catalog = resolve::fresh_catalog(api, names, timeout).await?;
+    resolve::check_destructive(&catalog, names)?;
     let indices_options = IndicesOptions { allow_aliases: false, ..indices_options };
-    change_each(api, names, indices_options, timeout, |index, _| Change::DeleteIndex(index.id))
-        .await
+    let indices = indices_options.resolve_indices(api, &catalog, names)?;
+    let acknowledged = change_each(api, &indices, timeout, |it| Change::DeleteIndex(it.id)).await?;
+    Ok(ApiResponse::ok(&json!({ "acknowledged": acknowledged })))
 }
 
 pub(crate) async fn update_settings(
@@ -134,22 +72,30 @@ pub(crate) async fn update_settings(
     }
     let parsed = ParsedSettings::parse(body)?;
     parsed.check_dynamic()?;
-    change_each(api, names, indices_options, timeout, |index, catalog| {
+
+    let deadline = Deadline::after(timeout);
+    let catalog = resolve::fresh_catalog(api, names, timeout).await?;
+    let indices = indices_options.resolve_indices(api, &catalog, names)?;
+    let change = |index: &Index| {
         let mut names = parsed.names.clone();
         let values = parsed.values.clone();
         if preserve_existing {
-            let existing = settings::flat_settings(index, catalog);
+            let existing = settings::flat_settings(index, &catalog);
             names.retain(|name| !existing.contains_key(name));
         }
         Change::UpdateSettings(UpdateSettings { index: index.id, names, values })
-    })
-    .await
+    };
+    let mut acknowledged = change_each(api, &indices, timeout, change).await?;
+    if parsed.changes_blocks() {
+        acknowledged &= blocks::drain_writes(api, &indices, deadline).await.iter().all(|it| *it);
+    }
+    Ok(ApiResponse::ok(&json!({ "acknowledged": acknowledged })))
 }
 
 pub(crate) async fn get(api: &Api, mut request: Request<'_>, names: &str) -> Result<ApiResponse> {
     let settings_format = settings::SettingsFormat::from_params(None, &mut request.params)?;
     render_each(api, request, names, |index, catalog| {
-        let aliases = aliases::to_json(index, |_| true);
+        let aliases = aliases::to_json(&index.aliases, |_| true);
         let mappings = mapping::definition(index, catalog);
         json!({ "aliases": aliases, "mappings": mappings, "settings": settings_format.render(index, catalog) })
     })
@@ -191,6 +137,10 @@ pub(super) async fn render_each(
         .resolve_indices(api, &catalog, names)?
         .into_iter();
     let entry = |index: &Index| {
+        // Whether an index exists is no secret.
+        if request.head.method != hyper::Method::HEAD {
+            check_metadata_readable(index)?;
+        }
         let mut rendered = render(index, &catalog);
         if let (Some(includes), Some(Value::Object(mapping))) =
             (includes_type, rendered.get_mut("mappings"))
@@ -200,6 +150,13 @@ pub(super) async fn render_each(
         Ok((index.name.clone(), rendered))
     };
     Ok(ApiResponse::ok(&indices.map(entry).collect::<Result<_>>()?))
+}
+
+fn check_metadata_readable(index: &Index) -> Result<()> {
+    match index.settings.blocks_metadata() {
+        true => Err(ApiError::index_blocked(&index.name, Block::Metadata)),
+        false => Ok(()),
+    }
 }
 
 /// Applies `include_type_name`: nests a typeless mapping under `_doc`, or unwraps a typed mapping.
@@ -222,20 +179,18 @@ fn apply_include_type_name(mapping: &mut Map<String, Value>, includes: bool) -> 
     Ok(())
 }
 
-/// Applies a change to each selected index in turn.
+/// Applies a change to each index in turn, and returns whether all were acknowledged.
 async fn change_each(
     api: &Api,
-    names: &str,
-    indices_options: IndicesOptions,
+    indices: &[&Index],
     timeout: Duration,
-    change: impl Fn(&Index, &Catalog) -> Change,
-) -> Result<ApiResponse> {
-    let catalog = resolve::fresh_catalog(api, names, timeout).await?;
+    change: impl Fn(&Index) -> Change,
+) -> Result<bool> {
+    // Check the blocks first, so that a blocked index does not leave the request half applied.
+    indices.iter().try_for_each(|index| Catalog::check_blocks(index, &change(index)))?;
     let mut all_acknowledged = true;
-    for (done, index) in
-        indices_options.resolve_indices(api, &catalog, names)?.into_iter().enumerate()
-    {
-        let applied = match api.client.change(change(index, &catalog), timeout).await {
+    for (done, index) in indices.iter().enumerate() {
+        let applied = match api.client.change(change(index), timeout).await {
             // An earlier index has already changed, so the error must not claim that nothing was
             // applied.
             Err(_) if done > 0 => return Err(RequestFailure::OutcomeUnknown.into()),
@@ -257,5 +212,5 @@ async fn change_each(
             _ => api.client.fresh_catalog_for(&[&index.name], timeout).await.is_ok(),
         };
     }
-    Ok(ApiResponse::ok(&json!({ "acknowledged": all_acknowledged })))
+    Ok(all_acknowledged)
 }

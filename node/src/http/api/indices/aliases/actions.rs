@@ -16,6 +16,10 @@ use crate::http::wire::params::{ParamLocation, Params};
 
 pub(super) type JsonObject = Map<String, Value>;
 
+/// The options of an alias, apart from `filter`.
+const ALIAS_OPTIONS: [&str; 5] =
+    ["routing", "index_routing", "search_routing", "is_write_index", "is_hidden"];
+
 /// The catalog changes that result from the actions of one request.
 #[derive(Default)]
 pub(super) struct AliasPlan {
@@ -44,6 +48,7 @@ impl AliasPlan {
                 let names = take_names(&mut options, ["alias", "aliases"])?;
                 let alias = parse_alias(options)?;
                 for name in names {
+                    let name = resolve::date_math(api, &name)?.into_owned();
                     check_name(&name).and(authorize::check_can_manage(api, &name))?;
                     for index in &indices {
                         self.push(index, Some(&name), Some(alias.clone()), false)?;
@@ -57,10 +62,12 @@ impl AliasPlan {
                 params.add_values(&options)?;
                 let must_exist = params.flag("must_exist")?;
                 params.finish()?;
-                names.into_iter().try_for_each(|name| self.remove(&indices, name, must_exist))?;
+                for name in names {
+                    self.remove(&indices, resolve::date_math(api, &name)?.into(), must_exist)?;
+                }
             }
             "remove_index" => {
-                resolve::reject_match_all(&expression)?;
+                resolve::check_destructive(catalog, &expression)?;
                 if let Some(key) = options.keys().next() {
                     let reason = format!("[remove_index] unknown field [{key}]");
                     return Err(ApiError::malformed_body(reason));
@@ -170,6 +177,9 @@ fn parse_alias(mut options: JsonObject) -> Result<Alias> {
         return Err(ApiError::unsupported("a terms lookup in the filter of an alias"));
     }
 
+    if let Some(key) = options.keys().find(|key| !ALIAS_OPTIONS.contains(&key.as_str())) {
+        return Err(ApiError::malformed_body(format!("an alias has an unknown field [{key}]")));
+    }
     let mut params = Params::new(ParamLocation::Body("an alias"), Vec::new());
     params.add_values(&options)?;
     let mut text =
@@ -181,9 +191,8 @@ fn parse_alias(mut options: JsonObject) -> Result<Alias> {
         index_routing: index_routing.or(routing.clone()),
         search_routing: search_routing.or(routing),
         is_write_index: params.flag("is_write_index")?,
+        is_hidden: params.flag("is_hidden")?,
     };
-    params.choice("is_hidden", &[("false", ())])?;
-    params.finish()?;
     names::check_length("routing", alias.index_routing())?;
     if alias.index_routing().contains(',') {
         return Err(ApiError::illegal_argument("an alias has several index routing values"));

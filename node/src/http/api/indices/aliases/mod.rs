@@ -5,10 +5,12 @@
 
 mod actions;
 
+use std::collections::BTreeMap;
+
 use hyper::StatusCode;
 use pawl_proto::admin_request::Change;
 use pawl_proto::rejection::Reason;
-use pawl_proto::{Alias, AliasChanges, Index};
+use pawl_proto::{Alias, AliasChanges};
 use serde_json::{Value, json};
 
 pub(crate) use actions::parse_aliases;
@@ -27,6 +29,7 @@ pub(crate) async fn get<'a>(
     indices: &str,
     names: Option<&'a str>,
 ) -> Result<ApiResponse> {
+    request.params.add_default("expand_wildcards", "all");
     let (timeout, indices_options) = resolve::common_params(&mut request)?;
     request.finish_without_body()?;
     let catalog = resolve::fresh_catalog(api, indices, timeout).await?;
@@ -45,8 +48,9 @@ pub(crate) async fn get<'a>(
         |name: &str| items.iter().rfind(|it| matches_expression(it.0, name)).is_some_and(|it| it.1);
     let mut body = JsonObject::new();
     for index in &indices {
-        let aliases = to_json(index, is_requested);
+        let aliases = to_json(&index.aliases, is_requested);
         if names.is_none() || !aliases.is_empty() {
+            super::check_metadata_readable(index)?;
             body.insert(index.name.clone(), json!({ "aliases": aliases }));
         }
     }
@@ -64,19 +68,23 @@ pub(crate) async fn get<'a>(
     Ok(ApiResponse::json(StatusCode::NOT_FOUND, &body.into()))
 }
 
-/// Renders the aliases of an index for which `is_requested` holds.
-pub(crate) fn to_json(index: &Index, is_requested: impl Fn(&str) -> bool) -> JsonObject {
-    let render_alias = |Alias { filter, index_routing, search_routing, is_write_index }: &Alias| {
+/// Renders the aliases for which `is_requested` holds.
+pub(crate) fn to_json(
+    aliases: &BTreeMap<String, Alias>,
+    is_requested: impl Fn(&str) -> bool,
+) -> JsonObject {
+    let render_alias = |alias: &Alias| {
+        let Alias { filter, index_routing, search_routing, is_write_index, is_hidden } = alias;
         let options = [
             ("filter", filter.as_ref().and_then(|json| serde_json::from_slice(json).ok())),
             ("index_routing", index_routing.clone().map(Value::from)),
             ("search_routing", search_routing.clone().map(Value::from)),
             ("is_write_index", is_write_index.map(Value::from)),
+            ("is_hidden", is_hidden.map(Value::from)),
         ];
         options.into_iter().filter_map(|(name, value)| Some((name, value?))).collect::<Value>()
     };
-    index
-        .aliases
+    aliases
         .iter()
         .filter(|(name, _)| is_requested(name))
         .map(|(name, it)| (name.clone(), render_alias(it)))
@@ -91,8 +99,7 @@ pub(crate) async fn change_one(
     indices: &str,
     names: &str,
 ) -> Result<ApiResponse> {
-    let mut action =
-        if request.has_body() { admin::parse_definition(&request)? } else { JsonObject::new() };
+    let mut action = admin::parse_optional_definition(&request)?;
     for (key, in_url) in [("index", indices), ("alias", names)] {
         if action.remove(key).is_some_and(|in_body| in_body != in_url) {
             return Err(ApiError::illegal_argument(format!(

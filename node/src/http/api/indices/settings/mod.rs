@@ -1,28 +1,31 @@
-//! Parses, validates and renders index settings. Clients may send them nested or with dotted names,
-//! and with or without the `index.` prefix.
+//! Parses and validates index settings. Clients may send them nested or with dotted names, and with
+//! or without the `index.` prefix.
+//!
+//! `nesting` converts between those two forms, and `render` builds responses.
 
-use std::collections::BTreeMap;
+pub(super) mod nesting;
+mod render;
 
-use pawl_cluster::Catalog;
-use pawl_cluster::limits::{
-    MAX_INDEX_SETTINGS, MAX_REPLICAS, MAX_SETTING_NAME_BYTES, MAX_SHARDS_PER_INDEX,
-};
+use pawl_cluster::limits::{MAX_INDEX_SETTINGS, MAX_REPLICAS, MAX_SHARDS_PER_INDEX};
 use pawl_cluster::search::matches_pattern;
-use pawl_proto::{Index, IndexSettings};
+use pawl_proto::{IndexSettings, ReplicaRange};
 use serde_json::{Map, Value};
 
+pub(super) use render::{SettingsFormat, flat_settings};
+
 use crate::http::wire::error::{ApiError, Result};
-use crate::http::wire::json::FieldFilter;
-use crate::http::wire::params::{Params, closest_match, parse_duration, split_list};
+use crate::http::wire::params::{closest_match, parse_duration};
 
 const SHARDS: &str = "number_of_shards";
 const LOCK_DOCUMENTS: &str = "lock_documents";
-const KNOWN_SETTINGS: [&str; 13] = [
+const KNOWN_SETTINGS: [&str; 23] = [
     SHARDS,
     "number_of_replicas",
+    "auto_expand_replicas",
     "gc_deletes",
     "idempotency_window",
     LOCK_DOCUMENTS,
+    "hidden",
     "refresh_interval",
     "max_result_window",
     "max_terms_count",
@@ -30,28 +33,48 @@ const KNOWN_SETTINGS: [&str; 13] = [
     "mapping.coerce",
     "mapping.ignore_malformed",
     "blocks.write",
+    "blocks.read",
+    "blocks.read_only",
+    "blocks.read_only_allow_delete",
+    "blocks.metadata",
     "query.default_field",
+    "sort.field",
+    "sort.order",
+    "sort.mode",
+    "sort.missing",
 ];
+/// Further limits of mappings and searches, each a whole number.
+const LIMIT_SETTINGS: [&str; 11] = [
+    "analyze.max_token_count",
+    "highlight.max_analyzed_offset",
+    "mapping.depth.limit",
+    "mapping.nested_fields.limit",
+    "mapping.nested_objects.limit",
+    "max_docvalue_fields_search",
+    "max_inner_result_window",
+    "max_ngram_diff",
+    "max_regex_length",
+    "max_shingle_diff",
+    "max_slices_per_scroll",
+];
+/// The settings that determine where documents are stored and how they are indexed, which only a
+/// new index accepts.
+const STATIC_SETTINGS: [&str; 4] = [SHARDS, LOCK_DOCUMENTS, "analysis.*", "sort.*"];
 /// Settings that cannot affect any result. They tune Lucene's files and caches, or configure a
 /// feature that Pawl rejects when it is used. They are stored as given, so that an existing index
 /// definition works unchanged.
-const NO_EFFECT_SETTINGS: &str = "analysis.* codec codec.* highlight.* mapping.nested_fields.limit \
-    mapping.nested_objects.limit max_docvalue_fields_search max_inner_result_window max_ngram_diff \
-    max_regex_length max_rescore_window max_script_fields max_shingle_diff max_slices_per_scroll \
-    merge.* number_of_routing_shards priority queries.cache.enabled replication.type \
-    requests.cache.enable routing.allocation.include._tier_preference \
-    search.concurrent_segment_search.* search.idle.after similarity.* soft_deletes.* store.preload \
-    store.type translog.*";
+const NO_EFFECT_SETTINGS: &str = "codec codec.* highlight.* load_fixed_bitset_filters_eagerly \
+    max_refresh_listeners max_rescore_window max_script_fields merge.* number_of_routing_shards \
+    priority queries.cache.enabled replication.type requests.cache.enable \
+    routing.allocation.include._tier_preference search.concurrent_segment_search.* \
+    search.idle.after similarity.* soft_deletes.* store.preload store.type translog.*";
 /// Settings that Pawl does not implement. Each is accepted only as null, or with one of the listed
 /// values, which describe what Pawl does anyway.
 const UNSUPPORTED_SETTINGS: &[(&str, &[&str])] = &[
-    ("auto_expand_replicas", &["false"]),
     ("blocks.*", &["false"]),
     ("default_pipeline", &["_none"]),
     ("final_pipeline", &["_none"]),
-    ("hidden", &["false"]),
     ("indexing.*", &["-1"]),
-    ("mapping.depth.limit", &["20"]),
     ("mapping.*", &[]),
     ("mode", &["standard"]),
     ("query.*", &[]),
@@ -75,8 +98,7 @@ pub(super) struct ParsedSettings {
 
 impl ParsedSettings {
     pub fn parse(settings: Map<String, Value>) -> Result<Self> {
-        let mut flat = BTreeMap::new();
-        flatten("", settings, &mut flat)?;
+        let flat = nesting::flatten(settings, "index.")?;
         if flat.len() > MAX_INDEX_SETTINGS {
             return Err(ApiError::illegal_argument(format!(
                 "an index may have at most {MAX_INDEX_SETTINGS} settings"
@@ -98,10 +120,10 @@ impl ParsedSettings {
         Ok(parsed)
     }
 
-    /// Validates an update of settings. The settings that determine where documents are stored
-    /// cannot change.
+    /// Validates an update of settings.
     pub fn check_dynamic(&self) -> Result<()> {
-        match self.names.iter().find(|name| [SHARDS, LOCK_DOCUMENTS].contains(&name.as_str())) {
+        let is_static = |name: &&String| STATIC_SETTINGS.iter().any(|it| matches_pattern(it, name));
+        match self.names.iter().find(is_static) {
             Some(name) => Err(ApiError::illegal_argument(format!(
                 "Can't update non dynamic settings [[index.{name}]]"
             ))),
@@ -110,6 +132,10 @@ impl ParsedSettings {
             }
             None => Ok(()),
         }
+    }
+
+    pub fn changes_blocks(&self) -> bool {
+        self.names.iter().any(|name| name.starts_with("blocks."))
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
@@ -136,10 +162,34 @@ impl ParsedSettings {
             "refresh_interval" => self.values.refresh_interval_ms = Some(millis()?),
             LOCK_DOCUMENTS => self.values.lock_documents = flag()?,
             "blocks.write" => self.values.blocks_writes = Some(flag()?),
-            _ => pawl_cluster::search::SearchSettings::default().set(name, value)?,
+            "blocks.read" => self.values.blocks_reads = Some(flag()?),
+            "blocks.read_only" => self.values.is_read_only = Some(flag()?),
+            "blocks.read_only_allow_delete" => {
+                self.values.is_read_only_allow_delete = Some(flag()?)
+            }
+            "blocks.metadata" => self.values.blocks_metadata = Some(flag()?),
+            "hidden" => self.values.is_hidden = Some(flag()?),
+            "auto_expand_replicas" if value == "false" => {}
+            "auto_expand_replicas" => {
+                let expected = || parse_error("false, or a range such as 0-2 or 1-all".into());
+                self.values.auto_expand_replicas = Some(parse_range(value).ok_or_else(expected)?);
+            }
+            _ => {
+                if LIMIT_SETTINGS.contains(&name) {
+                    count(0, i32::MAX.cast_unsigned())?;
+                }
+                pawl_cluster::search::SearchSettings::default().set(name, value)?;
+            }
         }
         Ok(())
     }
+}
+
+fn parse_range(text: &str) -> Option<ReplicaRange> {
+    let (min, max) = text.split_once('-')?;
+    let min = min.parse().ok().filter(|min| *min <= MAX_REPLICAS)?;
+    let max = if max == "all" { None } else { Some(max.parse().ok().filter(|max| *max >= min)?) };
+    Some(ReplicaRange { min, max })
 }
 
 /// Rejects a setting that Pawl would otherwise acknowledge and then not honour.
@@ -149,6 +199,8 @@ fn check_supported(name: &str, value: Option<&str>) -> Result<()> {
         is_named(pattern) && value.is_none_or(|value| noop_values.contains(&value))
     };
     if KNOWN_SETTINGS.contains(&name)
+        || LIMIT_SETTINGS.contains(&name)
+        || name.starts_with("analysis.")
         || NO_EFFECT_SETTINGS.split(' ').any(is_named)
         || UNSUPPORTED_SETTINGS.iter().any(is_noop)
     {
@@ -164,110 +216,4 @@ fn check_supported(name: &str, value: Option<&str>) -> Result<()> {
 pub(crate) fn check_setting(name: &str, value: &Value) -> std::result::Result<bool, String> {
     let parsed = ParsedSettings::parse(Map::from_iter([(name.into(), value.clone())]));
     parsed.map(|parsed| !parsed.names.is_empty()).map_err(|error| error.reason().into())
-}
-
-/// Flattens nested objects into dotted names, without the `index.` prefix.
-fn flatten(
-    prefix: &str,
-    object: Map<String, Value>,
-    flat: &mut BTreeMap<String, Option<String>>,
-) -> Result<()> {
-    for (name, value) in object {
-        let name = format!("{prefix}{name}");
-        if name.len() > MAX_SETTING_NAME_BYTES {
-            return Err(ApiError::illegal_argument(format!(
-                "the name of a setting is longer than {MAX_SETTING_NAME_BYTES} bytes"
-            )));
-        }
-        let text = match value {
-            Value::Object(inner) => {
-                flatten(&format!("{name}."), inner, flat)?;
-                continue;
-            }
-            Value::Null => None,
-            Value::Array(items) => {
-                Some(Value::from_iter(items.into_iter().map(as_text)).to_string())
-            }
-            other => Some(as_text(other)),
-        };
-        let name = name.strip_prefix("index.").unwrap_or(&name);
-
-        if flat.insert(name.to_owned(), text).is_some() {
-            return Err(ApiError::illegal_argument(format!(
-                "the setting [index.{name}] is given twice"
-            )));
-        }
-    }
-    Ok(())
-}
-
-fn as_text(value: Value) -> String {
-    if let Value::String(text) = value { text } else { value.to_string() }
-}
-
-/// Returns an index's settings, keyed by their names without the `index.` prefix.
-pub(super) fn flat_settings(index: &Index, catalog: &Catalog) -> BTreeMap<String, String> {
-    let computed = [
-        (SHARDS, index.shards.len().to_string()),
-        ("number_of_replicas", (catalog.configured_copies(index) - 1).to_string()),
-        ("provided_name", index.name.clone()),
-        ("creation_date", index.created_ms.to_string()),
-        ("uuid", index.id.to_string()),
-    ];
-    index
-        .settings
-        .raw
-        .clone()
-        .into_iter()
-        .chain(computed.map(|(name, text)| (name.into(), text)))
-        .collect()
-}
-
-/// Which settings to return, and whether to nest them.
-pub(super) struct SettingsFormat {
-    name_filter: Option<FieldFilter>,
-    is_flat: bool,
-}
-
-impl SettingsFormat {
-    /// `name_filter` is a list of names, which may have wildcards.
-    pub fn from_params(name_filter: Option<&str>, params: &mut Params<'_>) -> Result<Self> {
-        if params.flag("include_defaults")? == Some(true) {
-            return Err(ApiError::unsupported("include_defaults"));
-        }
-        let name_filter = name_filter
-            .filter(|it| *it != "_all")
-            .map(|it| FieldFilter::for_source(split_list(it), Vec::new()));
-        let is_flat = params.flag("flat_settings")?.unwrap_or(false);
-        Ok(Self {
-            name_filter: name_filter.transpose().map_err(ApiError::illegal_argument)?,
-            is_flat,
-        })
-    }
-
-    /// Renders the settings as Elasticsearch does, with numbers as strings.
-    pub fn render(&self, index: &Index, catalog: &Catalog) -> Value {
-        let mut entries: BTreeMap<_, _> = flat_settings(index, catalog)
-            .into_iter()
-            .map(|(name, text)| (format!("index.{name}"), text))
-            .collect();
-        if let Some(name_filter) = &self.name_filter {
-            let all = serde_json::to_vec(&entries).expect("strings are JSON");
-            entries = serde_json::from_slice(&name_filter.apply(&all))
-                .expect("a filter only drops fields");
-        }
-
-        let mut settings = Value::Object(Map::new());
-        for (name, text) in entries {
-            let parts = name.splitn(if self.is_flat { 1 } else { usize::MAX }, '.');
-            let node = parts.fold(&mut settings, |node, part| {
-                if !node.is_object() {
-                    *node = Value::Object(Map::new());
-                }
-                &mut node[part]
-            });
-            *node = serde_json::from_str::<Vec<String>>(&text).map_or(text.into(), Value::from);
-        }
-        settings
-    }
 }

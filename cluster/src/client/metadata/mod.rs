@@ -1,13 +1,16 @@
 //! Reads and changes the cluster metadata, and collects statistics.
+//!
+//! `creation` creates indices, and `blocks` waits for a write block to take full effect.
+
+mod blocks;
+mod creation;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pawl_proto::admin_request::Change;
-use pawl_proto::outcome::Kind;
-use pawl_proto::rejection::Reason;
-use pawl_proto::{CreateIndex, Index, IndexId, NodeId, NodeStats, Rejection, StoredScript};
+use pawl_proto::{NodeId, NodeStats, StoredScript};
 
 use super::{Client, Deadline};
 use crate::env::{Call, MetadataChangeResult, Reply, RequestFailure};
@@ -59,49 +62,6 @@ impl Client {
             Some(script) => Ok(Some(script.clone())),
             None => Ok(self.status(timeout).await?.catalog.scripts.get(id).cloned()),
         }
-    }
-
-    /// Creates an index with the name, settings, mapping and aliases of `index`. Its copies are
-    /// placed on the nodes that are up.
-    pub async fn create_index(
-        &self,
-        index: Index,
-        shards: u32,
-        timeout: Duration,
-    ) -> Result<MetadataChangeResult, RequestFailure> {
-        let deadline = Deadline::after(timeout);
-        self.fresh_catalog_for(&[&index.name], timeout).await?;
-        let index = Index { id: IndexId(self.random()), ..index };
-        self.place_index(index, shards, deadline.remaining()).await
-    }
-
-    /// Creates an internal index unless it exists, and returns the rejection if that is impossible.
-    pub async fn create_internal_index(
-        &self,
-        index: Index,
-        timeout: Duration,
-    ) -> Result<Option<Rejection>, RequestFailure> {
-        // Even if the outcome of this change is unknown, the caller has written nothing yet. So
-        // report any failure as a definite one.
-        let created = self.place_index(index, 1, timeout).await;
-        Ok(match created.map_err(|_| RequestFailure::NoLeader)?.outcome.kind {
-            Some(Kind::Rejected(Rejection { reason: Some(Reason::IndexExists(_)) })) => None,
-            Some(Kind::Rejected(rejection)) => Some(rejection),
-            _ => None,
-        })
-    }
-
-    async fn place_index(
-        &self,
-        index: Index,
-        shards: u32,
-        timeout: Duration,
-    ) -> Result<MetadataChangeResult, RequestFailure> {
-        let status = self.local_status().await?;
-        let members = status.catalog.members.keys().copied();
-        let avoid = members.filter(|node| !status.running.contains(node)).collect();
-        let index = Index { created_ms: self.wall_ms(), ..index };
-        self.change(Change::CreateIndex(CreateIndex { index, shards, avoid }), timeout).await
     }
 
     /// Changes the metadata, and waits until every node that is up has applied the change.
