@@ -125,7 +125,7 @@ async fn settings_cannot_pile_up_past_their_limit_or_be_parsed_twice() {
     assert_eq!(stored["a"]["settings"]["index"]["analysis"], json!({"x": text, "y": ["1"]}));
     for (batch, status) in [("p", 200), ("q", 400)] {
         let settings: Value =
-            (0..600).map(|number| (format!("analysis.{batch}{number}"), 1)).collect();
+            (0..600).map(|number| (format!("merge.{batch}{number}"), 1)).collect();
         assert_eq!(http.request(&format!("PUT /a/_settings {settings}")).await.status, status);
     }
 }

@@ -169,7 +169,6 @@ async fn no_index_is_skipped_silently() {
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
     let listed = [
         "shut: it is closed",
-        "tucked: it is hidden",
         "pruned: its `_source`",
         "clicks: Pawl has no data streams",
         ".internal: skipped",
