@@ -451,23 +451,21 @@ async fn running_tasks_and_retained_results_are_bounded() {
 
 #[tokio::test]
 async fn an_unsupported_route_is_reported_and_is_not_mistaken_for_a_document() {
-    const ANY_METHOD: &str = "/_ilm/policy/p /_ilm/status /_license /_xpack /_template/t \
-        /_component_template/t /_snapshot/r/s /_reindex /_flush /_stats/docs /_cluster/settings \
-        /_cat /_cat/ml/data_frame/analytics /_plugins/_ism/policies/p /_search/template /_search/pipeline/p \
-        /_resolve/index/i /_health_report /_mapping/field/f /_nodes/stats/jvm /_nodes/n0/hot_threads \
+    const ANY_METHOD: &str = "/_ilm/policy/p /_ilm/status /_xpack /_snapshot/r/s /_reindex \
+        /_cat/ml/data_frame/analytics /_plugins/_ism/policies/p /_search/template /_search/pipeline/p \
+        /_resolve/index/i /_health_report /_nodes/n0/hot_threads \
         /_scripts/painless/_execute /_scripts/s/update /_security/user/_has_privileges \
         /_security/oauth2/token /_data_stream/_stats /_update_by_query/a:1/_rethrottle /_future/x/y \
-        /_all/_stats /items/_close /items/_block/write /items/_explain/1 /items/_future \
+        /items/_close /items/_explain/1 /items/_future \
         /items/_settings,_mappings /items/_search/template /items/ingestion/_pause \
         /items/t/_mpercolate /items/t/_search_shards /items/t/1/_explain /items/t/_validate/query";
-    const ONE_METHOD: [&str; 8] = [
+    const ONE_METHOD: [&str; 7] = [
         "GET /_nodes/hot_threads",
-        "GET /_nodes/os,jvm",
+        "PUT /_license",
         "POST /_nodes/reload_secure_settings",
         "PUT /_data_stream/d",
         "DELETE /_data_stream/d",
         "POST /_security/role",
-        "PUT /items/_alias",
         "HEAD /items/t",
     ];
     let cluster = Cluster::start(PAWL, 1, &[]).await;
