@@ -28,9 +28,13 @@ class OpenSearch:
     def delete_index(self) -> None:
         self.send("DELETE", f"/{self.index}?ignore_unavailable=true", None)
 
-    def replace_index(self, mappings: Json) -> None:
+    def replace_index(self, mappings: Json, analysis: Json | None = None) -> None:
         self.delete_index()
-        settings = {"number_of_replicas": 0, "max_docvalue_fields_search": 1000}
+        settings = {
+            "number_of_replicas": 0,
+            "max_docvalue_fields_search": 1000,
+            "analysis": analysis or {},
+        }
         body = json.dumps({"settings": settings, "mappings": mappings})
         response = self.send("PUT", f"/{self.index}", body)
         if "error" in response:

@@ -5,12 +5,18 @@ import json
 import random
 from pathlib import Path
 
+import analyzers
 import formats
 import scripts
 import words
 from opensearch import OpenSearch
 
-SUITES = {"formats": formats.cases, "scripts": scripts.cases, "words": words.cases}
+SUITES = {
+    "analyzers": analyzers.cases,
+    "formats": formats.cases,
+    "scripts": scripts.cases,
+    "words": words.cases,
+}
 
 
 def main() -> None:

@@ -5,12 +5,12 @@
 //! numbers, and [`OtherState`] for everything else.
 //!
 //! At each position, the longest match of either automaton is a token. If neither matches, one
-//! character is skipped. A match looks at most `MAX_TOKEN_CHARS` UTF-16 units ahead.
+//! character is skipped. A match looks at most `max_units` UTF-16 units ahead.
 
 use std::ops::Range;
 
-use crate::class::*;
-use crate::limits::MAX_TOKEN_CHARS;
+use super::class::*;
+use crate::error::Result;
 
 const JOINER: char = '\u{200D}';
 const TEXT_SELECTOR: char = '\u{FE0E}';
@@ -22,10 +22,14 @@ const STARTS_WORD: Class = LETTER | NUMBER | KATAKANA;
 const STARTS_OTHER: Class =
     IDEOGRAPH | SOUTHEAST_ASIAN | EMOJI | SKIN_TONE | REGIONAL_INDICATOR | KEYCAP_BASE;
 
-pub(crate) fn tokenize(text: &str, mut emit: impl FnMut(Range<usize>)) {
+pub(super) fn tokenize(
+    text: &str,
+    max_units: usize,
+    mut emit: impl FnMut(Range<usize>) -> Result<()>,
+) -> Result<()> {
     let classes = ClassTable::new();
-    let mut connectors = PrefixRun::default();
-    let mut joiners = PrefixRun::default();
+    let mut connectors = PrefixRun::new(max_units);
+    let mut joiners = PrefixRun::new(max_units);
     let mut rest = text;
     while let Some(first) = rest.chars().next() {
         let class = classes.class_of(first);
@@ -34,35 +38,55 @@ pub(crate) fn tokenize(text: &str, mut emit: impl FnMut(Range<usize>)) {
             continue;
         }
 
-        let mut length = ascii_word_len(rest).unwrap_or(0);
+        let mut length = ascii_word_len(rest, max_units).unwrap_or(0);
         if length == 0 {
             let is_connector = |char| classes.class_of(char) & (CONNECTOR | EXTEND) != 0;
             let starts_word = class & STARTS_WORD != 0
                 || class & CONNECTOR != 0
                     && connectors.is_followed_by(rest, is_connector, STARTS_WORD, classes);
             if starts_word {
-                length = longest_match(rest, WordState::Start, classes);
+                length = longest_match(rest, WordState::Start, classes, max_units);
             }
             let starts_other = class & STARTS_OTHER != 0
                 || first == JOINER
                     && joiners.is_followed_by(rest, |it| it == JOINER, EMOJI, classes);
             if starts_other {
-                length = length.max(longest_match(rest, OtherState::Start, classes));
+                length = length.max(longest_match(rest, OtherState::Start, classes, max_units));
             }
         }
 
         if length > 0 {
             let start = text.len() - rest.len();
-            emit(start..start + length);
+            emit(start..start + length)?;
         }
         rest = &rest[length.max(first.len_utf8())..];
     }
+    Ok(())
+}
+
+/// Returns the length of the token at the very start of `text`, or 0.
+pub(super) fn word_len(text: &str, max_units: usize) -> usize {
+    let classes = ClassTable::new();
+    let first = text.chars().next().map_or(0, |it| classes.class_of(it));
+    let other = longest_match(text, OtherState::Start, classes, max_units);
+    match first & (STARTS_WORD | CONNECTOR) {
+        0 => other,
+        _ => other.max(longest_match(text, WordState::Start, classes, max_units)),
+    }
+}
+
+/// Whether a token is a word or a number. One that is also an emoji counts as an emoji.
+pub(super) fn is_word(token: &str) -> bool {
+    let classes = ClassTable::new();
+    let first = token.chars().next().map_or(0, |it| classes.class_of(it));
+    let is_other = || longest_match(token, OtherState::Start, classes, usize::MAX) == token.len();
+    first & (STARTS_WORD | CONNECTOR) != 0 && (first & (EMOJI | KEYCAP_BASE) == 0 || !is_other())
 }
 
 /// The fast path. Returns the length of the leading ASCII letters and digits, unless what follows
 /// them might extend the token.
-fn ascii_word_len(text: &str) -> Option<usize> {
-    let length = text.bytes().take(MAX_TOKEN_CHARS).take_while(u8::is_ascii_alphanumeric).count();
+fn ascii_word_len(text: &str, max_units: usize) -> Option<usize> {
+    let length = text.bytes().take(max_units).take_while(u8::is_ascii_alphanumeric).count();
     let is_complete = match &text.as_bytes()[length..] {
         [b'.' | b',' | b':' | b';' | b'\'', after @ ..] => matches!(after, [] | [b' ', ..]),
         [next, ..] => next.is_ascii() && *next != b'_',
@@ -74,8 +98,8 @@ fn ascii_word_len(text: &str) -> Option<usize> {
 /// A run of characters, such as underscores, that can start a token only if the right character
 /// follows it. The result is cached, because rescanning a long run from each of its positions would
 /// take quadratic time.
-#[derive(Default)]
 struct PrefixRun {
+    max_units: usize,
     /// The number of bytes after the run that was last scanned.
     bytes_after: Option<usize>,
     /// A token can start in that run only where at most this many bytes of text remain.
@@ -83,6 +107,10 @@ struct PrefixRun {
 }
 
 impl PrefixRun {
+    fn new(max_units: usize) -> Self {
+        Self { max_units, bytes_after: None, max_bytes_left: 0 }
+    }
+
     /// Whether the run at the start of `text` is followed by a character of the `expected` class,
     /// within the maximum length of a token.
     fn is_followed_by(
@@ -101,7 +129,7 @@ impl PrefixRun {
                 let mut units = next.len_utf16();
                 let within_limit = run.take_while(|char| {
                     units += char.len_utf16();
-                    units <= MAX_TOKEN_CHARS
+                    units <= self.max_units
                 });
                 after.len() + within_limit.map(char::len_utf8).sum::<usize>()
             });
@@ -118,13 +146,18 @@ trait AutomatonState: Copy {
 }
 
 /// Returns the length in bytes of the longest match at the start of `text`, or 0.
-fn longest_match(text: &str, mut state: impl AutomatonState, classes: ClassTable) -> usize {
+fn longest_match(
+    text: &str,
+    mut state: impl AutomatonState,
+    classes: ClassTable,
+    max_units: usize,
+) -> usize {
     let mut length = 0;
     let mut units = 0;
     for (at, char) in text.char_indices() {
         units += char.len_utf16();
         match state.next(char, classes.class_of(char)) {
-            Some(next) if units <= MAX_TOKEN_CHARS => state = next,
+            Some(next) if units <= max_units => state = next,
             _ => break,
         }
         if state.is_final() {

@@ -1,38 +1,37 @@
-//! The Unicode properties of characters, as Lucene's tokenizers see them.
+//! The Unicode properties of characters, as Lucene's standard tokenizer sees them.
 
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
-use regex_syntax::hir::{self, HirKind};
 use unicode_linebreak::{BreakClass, break_property};
 
-/// A bit set of the properties below.
-pub(crate) type Class = u16;
+use crate::unicode::ranges;
 
-pub(crate) const LETTER: Class = 1;
-pub(crate) const HEBREW: Class = 1 << 1;
-pub(crate) const NUMBER: Class = 1 << 2;
-pub(crate) const KATAKANA: Class = 1 << 3;
+/// A bit set of the properties below.
+pub(super) type Class = u16;
+
+pub(super) const LETTER: Class = 1;
+pub(super) const HEBREW: Class = 1 << 1;
+pub(super) const NUMBER: Class = 1 << 2;
+pub(super) const KATAKANA: Class = 1 << 3;
 /// Joins words of any kind, as `_` does.
-pub(crate) const CONNECTOR: Class = 1 << 4;
+pub(super) const CONNECTOR: Class = 1 << 4;
 /// Joins two letters, as `'` does.
-pub(crate) const MID_LETTER: Class = 1 << 5;
+pub(super) const MID_LETTER: Class = 1 << 5;
 /// Joins two digits, as `,` does.
-pub(crate) const MID_NUMBER: Class = 1 << 6;
+pub(super) const MID_NUMBER: Class = 1 << 6;
 /// A combining mark or a format character, which belongs to the character before it.
-pub(crate) const EXTEND: Class = 1 << 7;
+pub(super) const EXTEND: Class = 1 << 7;
 /// A Han or Hiragana character, which is a token by itself.
-pub(crate) const IDEOGRAPH: Class = 1 << 8;
+pub(super) const IDEOGRAPH: Class = 1 << 8;
 /// A character of a script that has no spaces between words, such as Thai.
-pub(crate) const SOUTHEAST_ASIAN: Class = 1 << 9;
-pub(crate) const EMOJI: Class = 1 << 10;
-pub(crate) const SKIN_TONE: Class = 1 << 11;
+pub(super) const SOUTHEAST_ASIAN: Class = 1 << 9;
+pub(super) const EMOJI: Class = 1 << 10;
+pub(super) const SKIN_TONE: Class = 1 << 11;
 /// Half of a flag emoji.
-pub(crate) const REGIONAL_INDICATOR: Class = 1 << 12;
+pub(super) const REGIONAL_INDICATOR: Class = 1 << 12;
 /// The base of a keycap emoji.
-pub(crate) const KEYCAP_BASE: Class = 1 << 13;
-/// Java's `Character.isLetter`.
-pub(crate) const JAVA_LETTER: Class = 1 << 14;
+pub(super) const KEYCAP_BASE: Class = 1 << 13;
 
 /// Lucene's standard tokenizer is generated from this version of Unicode, and drops newer
 /// characters.
@@ -67,7 +66,6 @@ static CLASSES: LazyLock<Box<[Class]>> = LazyLock::new(|| {
     // to the assigned characters.
     let emoji = r"[\p{Extended_Pictographic}\x{1FB00}-\x{1FBFF}]";
     ranges(emoji).for_each(|range| add(EMOJI, range));
-    ranges(r"\p{L}").for_each(|range| add(JAVA_LETTER, range));
     ranges(&format!(r"[{ASSIGNED_CHARS}&&\x00-\x{{1FFFF}}]"))
         .flatten()
         .filter(|code_point| break_property(*code_point as u32) == BreakClass::ComplexContext)
@@ -75,19 +73,9 @@ static CLASSES: LazyLock<Box<[Class]>> = LazyLock::new(|| {
     classes.into()
 });
 
-/// Returns the code points of a character class, given in regular expression syntax.
-fn ranges(class: &str) -> impl Iterator<Item = RangeInclusive<usize>> + use<> {
-    let parsed = regex_syntax::parse(class).expect("the class is valid").into_kind();
-    let HirKind::Class(hir::Class::Unicode(class)) = parsed else {
-        unreachable!("each class has several characters");
-    };
-    let ranges: Vec<_> = class.iter().map(|it| it.start() as usize..=it.end() as usize).collect();
-    ranges.into_iter()
-}
-
 /// Looks up the classes of characters.
 #[derive(Clone, Copy)]
-pub(crate) struct ClassTable(&'static [Class]);
+pub(super) struct ClassTable(&'static [Class]);
 
 impl ClassTable {
     pub fn new() -> Self {
