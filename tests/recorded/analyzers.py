@@ -16,7 +16,10 @@ from words import TEXTS, mixed_text
 
 SENTENCES = dict(
     line.split(": ", 1)
-    for line in Path(__file__).with_name("sentences.txt").read_text("utf-8").splitlines()
+    for line in Path(__file__)
+    .with_name("sentences.txt")
+    .read_text("utf-8")
+    .splitlines()
 )
 WORD_LISTS = {
     "english": "dict/american-english",

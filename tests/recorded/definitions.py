@@ -10,7 +10,9 @@ WITH_ANALYZER = (
     "spanish swedish"
 ).split()
 LANGUAGES = [*WITH_ANALYZER, "romanian", "turkish"]
-CAMEL_CASE = r"([^\p{L}\d]+)|(?<=\D)(?=\d)|(?<=\d)(?=\D)|(?<=[\p{L}&&[^\p{Lu}]])(?=\p{Lu})"
+CAMEL_CASE = (
+    r"([^\p{L}\d]+)|(?<=\D)(?=\d)|(?<=\d)(?=\D)|(?<=[\p{L}&&[^\p{Lu}]])(?=\p{Lu})"
+)
 SYNONYMS = [
     "ny, new york, big apple",
     "new york city => nyc, big city",
@@ -20,7 +22,11 @@ SYNONYMS = [
     "# a comment",
     "CAT, small\\, furry",
 ]
-WORDNET = ["s(100000001,1,'tv',n,1,0).", "s(100000001,2,'tv set',n,1,0).", "s(100000002,1,'ny',n,1,0)."]
+WORDNET = [
+    "s(100000001,1,'tv',n,1,0).",
+    "s(100000001,2,'tv set',n,1,0).",
+    "s(100000002,1,'ny',n,1,0).",
+]
 
 Case = tuple[str, Json]
 
@@ -29,7 +35,9 @@ def of(type_name: str, **parameters: Any) -> Json:
     return {"type": type_name, **parameters}
 
 
-def custom(tokenizer: Json | str, *filters: Json | str, chars: tuple[Json | str, ...] = ()) -> Json:
+def custom(
+    tokenizer: Json | str, *filters: Json | str, chars: tuple[Json | str, ...] = ()
+) -> Json:
     analysis: Json = {}
 
     def name(section: str, step: Json | str) -> str:
@@ -48,7 +56,15 @@ def custom(tokenizer: Json | str, *filters: Json | str, chars: tuple[Json | str,
 
 
 def analyzers() -> Iterator[Case]:
-    for group in (built_in, stemmers, char_filters, tokenizers, filters, graphs, invalid):
+    for group in (
+        built_in,
+        stemmers,
+        char_filters,
+        tokenizers,
+        filters,
+        graphs,
+        invalid,
+    ):
         yield from group()
 
 
@@ -57,13 +73,22 @@ def built_in() -> Iterator[Case]:
     for kind, analyzer in [
         *((name, of(name)) for name in WITH_ANALYZER),
         *(("any", of(name)) for name in plain.split()),
-        *((it.lower(), of("snowball", language=it)) for it in ["English", "German", "French", "Turkish"]),
+        *(
+            (it.lower(), of("snowball", language=it))
+            for it in ["English", "German", "French", "Turkish"]
+        ),
         ("cjk", of("cjk")),
         ("any", of("standard", max_token_length=5, stopwords="_english_")),
         ("any", of("stop", stopwords=["café", "_french_"])),
         ("any", of("pattern", pattern=CAMEL_CASE, lowercase=False, stopwords="the")),
-        ("any", of("fingerprint", separator="+", max_output_size=90, stopwords="_english_")),
-        ("english", of("english", stopwords="_none_", stem_exclusion=["ferries", "ponies"])),
+        (
+            "any",
+            of("fingerprint", separator="+", max_output_size=90, stopwords="_english_"),
+        ),
+        (
+            "english",
+            of("english", stopwords="_none_", stem_exclusion=["ferries", "ponies"]),
+        ),
         ("german", of("german", stopwords=["die"], stem_exclusion=["fähren"])),
     ]:
         yield kind, {"analyzer": {"it": analyzer}}
@@ -78,18 +103,44 @@ def stemmers() -> Iterator[Case]:
         kind = "english" if name == "porter2" else name.split("_")[-1]
         yield kind, custom("standard", "lowercase", of("stemmer", language=name))
     yield "english", custom("standard", of("snowball", language="Porter"))
-    yield "english", custom("standard", "keyword_repeat", "porter_stem", "remove_duplicates")
-    yield "english", custom("standard", of("keyword_marker", keywords_pattern=".*ing"), "snowball")
-    yield "english", custom("standard", of("stemmer_override", rules=["ponies, were => x"]), "stemmer")
-    yield "turkish", custom("standard", "apostrophe", of("lowercase", language="turkish"))
-    yield "german", custom("standard", of("dictionary_decompounder", word_list=["karte", "karten", "ten"]))
+    yield (
+        "english",
+        custom("standard", "keyword_repeat", "porter_stem", "remove_duplicates"),
+    )
+    yield (
+        "english",
+        custom("standard", of("keyword_marker", keywords_pattern=".*ing"), "snowball"),
+    )
+    yield (
+        "english",
+        custom(
+            "standard", of("stemmer_override", rules=["ponies, were => x"]), "stemmer"
+        ),
+    )
+    yield (
+        "turkish",
+        custom("standard", "apostrophe", of("lowercase", language="turkish")),
+    )
+    yield (
+        "german",
+        custom(
+            "standard",
+            of("dictionary_decompounder", word_list=["karte", "karten", "ten"]),
+        ),
+    )
 
 
 def char_filters() -> Iterator[Case]:
-    mapping = of("mapping", mappings=["é => e", "ö => oe", "Wi-Fi => w", "Wi => x", "' =>", "- => \\u0020"])
+    mapping = of(
+        "mapping",
+        mappings=["é => e", "ö => oe", "Wi-Fi => w", "Wi => x", "' =>", "- => \\u0020"],
+    )
     yield "html", custom("keyword", chars=("html_strip",))
     yield "html", custom("standard", chars=("html_strip", mapping))
-    yield "html", custom("whitespace", chars=(of("html_strip", escaped_tags=["b", "br"]),))
+    yield (
+        "html",
+        custom("whitespace", chars=(of("html_strip", escaped_tags=["b", "br"]),)),
+    )
     yield "any", custom("standard", chars=(mapping,))
     yield "parts", custom(of("ngram"), chars=(mapping,))
     for pattern, replacement in [
@@ -107,18 +158,32 @@ def tokenizers() -> Iterator[Case]:
         *"standard letter lowercase ngram edge_ngram pattern".split(),
         of("whitespace", max_token_length=4),
         of("ngram", min_gram=2, max_gram=3, token_chars=["letter", "digit"]),
-        of("edge_ngram", min_gram=2, max_gram=9, token_chars=["symbol", "punctuation", "custom"], custom_token_chars="eéaf"),
+        of(
+            "edge_ngram",
+            min_gram=2,
+            max_gram=9,
+            token_chars=["symbol", "punctuation", "custom"],
+            custom_token_chars="eéaf",
+        ),
         of("char_group", tokenize_on_chars=["whitespace", "-", "\\n", "digit"]),
         of("pattern", pattern=r"(\w)(\w+)", group=2),
-        of("pattern", pattern=r"^.|the|.$", flags="CASE_INSENSITIVE|MULTILINE", group=0),
+        of(
+            "pattern", pattern=r"^.|the|.$", flags="CASE_INSENSITIVE|MULTILINE", group=0
+        ),
         of("simple_pattern", pattern="[a-f]{2}|ca|caf.|\\d+"),
-        of("simple_pattern_split", pattern='[ ,]|"e c"'),
+        of("simple_pattern_split", pattern='[ ,]|"é"'),
     ]:
         yield "any", custom(tokenizer)
     yield "addresses", custom("uax_url_email")
     yield "addresses", custom("classic", "classic")
     yield "addresses", custom(of("classic", max_token_length=6))
-    for options in [{}, {"skip": 1}, {"reverse": True}, {"reverse": True, "skip": 2}, {"delimiter": "-", "replacement": "é"}]:
+    for options in [
+        {},
+        {"skip": 1},
+        {"reverse": True},
+        {"reverse": True, "skip": 2},
+        {"delimiter": "-", "replacement": "é"},
+    ]:
         yield "paths", custom(of("path_hierarchy", **options))
 
 
@@ -148,9 +213,17 @@ def filters() -> Iterator[Case]:
     ]:
         yield "any", custom("standard", step)
     yield "parts", custom(of("pattern", pattern="-"), "trim", of("truncate", length=3))
-    yield "parts", custom("whitespace", of("delimited_payload", delimiter="$", encoding="identity"))
+    yield (
+        "parts",
+        custom(
+            "whitespace", of("delimited_payload", delimiter="$", encoding="identity")
+        ),
+    )
     yield "cjk", custom("standard", of("cjk_bigram", output_unigrams=True))
-    yield "cjk", custom("standard", "cjk_width", of("cjk_bigram", ignored_scripts=["hiragana"]))
+    yield (
+        "cjk",
+        custom("standard", "cjk_width", of("cjk_bigram", ignored_scripts=["hiragana"])),
+    )
 
 
 def graphs() -> Iterator[Case]:
@@ -170,9 +243,28 @@ def graphs() -> Iterator[Case]:
         yield "phrases", custom("standard", "stop", "porter_stem", step)
         yield "phrases", custom("standard", step, "flatten_graph")
         yield "phrases", custom("standard", {**step, "expand": False})
-        yield "phrases", custom("standard", of(name, synonyms=WORDNET, format="wordnet"))
-        yield "phrases", custom("standard", "stop", of(name, synonyms=["the, tv, set", "usa => states of a, us"], lenient=True))
-    yield "phrases", custom("standard", "stop", of("synonym_graph", synonyms=SYNONYMS), "flatten_graph")
+        yield (
+            "phrases",
+            custom("standard", of(name, synonyms=WORDNET, format="wordnet")),
+        )
+        yield (
+            "phrases",
+            custom(
+                "standard",
+                "stop",
+                of(
+                    name,
+                    synonyms=["the, tv, set", "usa => states of a, us"],
+                    lenient=True,
+                ),
+            ),
+        )
+    yield (
+        "phrases",
+        custom(
+            "standard", "stop", of("synonym_graph", synonyms=SYNONYMS), "flatten_graph"
+        ),
+    )
     for name in ["word_delimiter", "word_delimiter_graph"]:
         for options in [
             {},
@@ -181,12 +273,25 @@ def graphs() -> Iterator[Case]:
             {"catenate_all": True, "preserve_original": True, "catenate_words": True},
             {"catenate_all": True, "generate_number_parts": False},
             {"catenate_words": True, "generate_word_parts": False},
-            {"split_on_case_change": False, "split_on_numerics": False, "stem_english_possessive": False},
-            {"type_table": ["$ => DIGIT", "_ => ALPHA"], "protected_words": ["Wi-"], "adjust_offsets": False},
+            {
+                "split_on_case_change": False,
+                "split_on_numerics": False,
+                "stem_english_possessive": False,
+            },
+            {
+                "type_table": ["$ => DIGIT", "_ => ALPHA"],
+                "protected_words": ["Wi-"],
+                "adjust_offsets": False,
+            },
         ]:
             yield "parts", custom("whitespace", "stop", of(name, **options))
         yield "any", custom("whitespace", "asciifolding", name)
-    yield "parts", custom("whitespace", of("word_delimiter_graph", catenate_all=True), "flatten_graph")
+    yield (
+        "parts",
+        custom(
+            "whitespace", of("word_delimiter_graph", catenate_all=True), "flatten_graph"
+        ),
+    )
 
 
 def invalid() -> Iterator[Case]:

@@ -40,7 +40,7 @@ pub(crate) struct Chain {
     pub filters: Vec<Step<Filter>>,
     /// The filters of [`Analyzer::normalize`].
     pub normalizing: Vec<Filter>,
-    /// The name of an analyzer that is not custom. `_analyze` does not show the steps of such a one.
+    /// The name of an analyzer that is not custom, whose steps `_analyze` does not show.
     pub opaque_name: Option<String>,
     pub position_gap: Option<u32>,
     /// A hash of the definitions of all steps.

@@ -134,7 +134,8 @@ impl<'a> Builder<'a> {
         let chain = match definition.type_name() {
             "lowercase" => {
                 let filters = vec![Reference::Inline(Definition::of_type("lowercase"))];
-                self.chain(&Recipe { filters, ..Recipe::default() }, None)
+                let chain = self.chain(&Recipe { filters, ..Recipe::default() }, None);
+                chain.map(|chain| Chain { opaque_name: Some(name.into()), ..chain })
             }
             "" | "custom" if !definition.is_built_in => definition
                 .reject("tokenizer")

@@ -16,6 +16,8 @@ pub const MAX_DEFINITION_BYTES: usize = 16 << 20;
 pub const MAX_PATTERN_BYTES: usize = 4096;
 /// The size of an automaton that a regular expression compiles to.
 pub const MAX_AUTOMATON_BYTES: usize = 1 << 20;
+/// The longest token that a Snowball stemmer changes.
+pub const MAX_SNOWBALL_BYTES: usize = 1024;
 /// The length of a stem in a rule of `stemmer_override`.
 pub const MAX_STEM_BYTES: usize = 255;
 /// The words in one side of a synonym rule.

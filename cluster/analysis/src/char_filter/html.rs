@@ -72,7 +72,9 @@ fn markup<'a>(text: &'a str, escaped_tags: &WordSet) -> (Option<&'static str>, &
     let end = if closing.is_some() { after_name } else { skip_attributes(after_name) }.trim_start();
     let self_closing = end.strip_prefix('/').filter(|_| closing.is_none());
     let Some(after) = self_closing.unwrap_or(end).trim_start().strip_prefix('>') else {
-        return (None, end);
+        // Read the text again for its entities, unless that would also try its tags again.
+        let has_tags = after_name[..after_name.len() - end.len()].contains('<');
+        return (None, if has_tags { end } else { after_name });
     };
     let is = |other: &str| name.eq_ignore_ascii_case(other);
     if is_escaped {

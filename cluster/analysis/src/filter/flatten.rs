@@ -1,4 +1,4 @@
-//! `flatten_graph`, which lays the side paths of a graph over each other, so that it can be indexed.
+//! `flatten_graph`, which lays the paths of a graph over each other, so that it can be indexed.
 //!
 //! The positions of the input are the nodes of the graph. Each node moves to the length of the
 //! longest path that leads to it.

@@ -11,6 +11,7 @@ use crate::definition::Definition;
 use crate::error::{Error, Result, excerpt};
 use crate::limits::MAX_INSPECTED_BYTES;
 use crate::settings::Analysis;
+use crate::tokenizer::Tokenizer;
 
 /// The positions between the values of a field, unless its mapping or its analyzer sets them.
 const DEFAULT_POSITION_GAP: u32 = 100;
@@ -109,10 +110,12 @@ impl AnalyzeRequest {
             _ => analysis.analyzer(if index.is_some() { "default" } else { "standard" })?,
         };
         let chain = &*analyzer.0;
-        // Elasticsearch leaves no gap with a built-in analyzer outside an index, with a normalizer,
-        // or when it explains the steps of a request's own analyzer.
+        // Elasticsearch leaves no gap with a built-in analyzer outside an index, with a normalizer
+        // or a keyword field, or when it explains the steps of a request's own analyzer.
         let has_gap = if self.has_recipe() { !self.explains } else { index.is_some() };
-        let has_gap = has_gap && self.normalizer.is_none();
+        let is_keyword = matches!(chain.tokenizer.component, Tokenizer::Keyword);
+        let has_gap =
+            has_gap && self.normalizer.is_none() && !(is_keyword && self.field().is_some());
         let default_gap = if has_gap { DEFAULT_POSITION_GAP } else { 0 };
         let mut report = Report::new(
             &self.texts,

@@ -100,9 +100,9 @@ impl<'a> Report<'a> {
     fn list(&mut self, stream: &Stream, offsets: &[usize], listing: &mut Listing) -> Result<()> {
         if listing.tokens.len() + stream.terms.len() > self.max_tokens {
             return Err(Error::new(format!(
-                "The number of tokens produced by calling _analyze has exceeded the allowed maximum \
-                 of [{}]. This limit can be set by changing the [index.analyze.max_token_count] \
-                 index level setting.",
+                "The number of tokens produced by calling _analyze has exceeded the allowed \
+                 maximum of [{}]. This limit can be set by changing the \
+                 [index.analyze.max_token_count] index level setting.",
                 self.max_tokens
             )));
         }

@@ -7,11 +7,11 @@ use std::borrow::Cow;
 
 use rust_stemmers::{Algorithm, Stemmer};
 
-use crate::limits::MAX_TERM_BYTES;
+use crate::limits::MAX_SNOWBALL_BYTES;
 
 pub(super) fn stem(algorithm: Algorithm, word: &mut String) {
     // The library copies the word for each change, which takes quadratic time.
-    if word.len() > MAX_TERM_BYTES {
+    if word.len() > MAX_SNOWBALL_BYTES {
         return;
     }
     let stemmer = Stemmer::create(algorithm);
@@ -64,7 +64,7 @@ fn short_double(word: &str) -> Option<char> {
     }
 }
 
-/// Stems a word in which `ë` and `ï` count as `e` and `i`, though not as the start of a verb's ending.
+/// Stems a word in which `ë` and `ï` count as `e` and `i`, except at the start of a verb's ending.
 fn french_diaeresis(stemmer: &Stemmer, word: &str) -> String {
     // A capital is a consonant to the stemmer, and keeps the vowel out of a diphthong.
     let marked = word.replace('ë', "He").replace('ï', "Hi");

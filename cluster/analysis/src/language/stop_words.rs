@@ -18,7 +18,8 @@ const FROM_NLTK: &[(&str, &str, &str, &str)] = &[
         "french",
         "fr",
         "ceci cela celà cet cette ici leurs quel quelle quelles quels sans soi",
-        "as aura auras avions ayante ayantes ayants est fût sommes son étante étantes étants été étés",
+        "as aura auras avions ayante ayantes ayants est fût sommes son étante étantes étants \
+         été étés",
     ),
     ("german", "de", "unse unsem unsen unses", "dass unsere unserem unseren unseres"),
     ("hungarian", "hu", "elő először előtt első ő ők őket", "elõ elõször elõtt elsõ õ õk õket"),

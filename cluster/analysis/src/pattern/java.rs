@@ -146,7 +146,7 @@ impl<'a> Translator<'a> {
             (true, 0) => write!(self.output, r"(?-i:\x{{{code:X}}})"),
             (true, _) => {
                 return Err(Error::new(
-                    "to ignore case in a class of letters beyond ASCII, add the flag [UNICODE_CASE]",
+                    "to ignore case in a class of letters beyond ASCII, add [UNICODE_CASE]",
                 ));
             }
         };

@@ -62,9 +62,9 @@ static ADDRESSES: LazyLock<[LongestMatcher; 2]> = LazyLock::new(|| {
         format!(r"{atom}(?:\.{atom})*@(?:{domain}|\[[\x21-\x5A\x5E-\x7E]*\])"),
         domain,
     ];
-    let tail = format!(
-        r"\.?(?::[0-9]{{1,5}})?(?:/(?:[-A-Za-z0-9._~&;=:@]|%[0-9A-Fa-f]{{2}})*)*(?:\?(?:{safe}|[:@/?])*)?(?:#(?:{safe}|[:@/?])*)?"
-    );
+    let path = "(?:/(?:[-A-Za-z0-9._~&;=:@]|%[0-9A-Fa-f]{2})*)*";
+    let query = format!("(?:{safe}|[:@/?])*");
+    let tail = format!(r"(?::[0-9]{{1,5}})?{path}(?:\?{query})?(?:#{query})?");
     [LongestMatcher::from_rules(&hosts), LongestMatcher::from_rules(&[tail])]
 });
 
@@ -101,36 +101,52 @@ pub(super) fn url_email(
 
 /// Finds the length and the type of an address at the start of `text`.
 fn address(text: &str, run: &mut Run) -> Result<Option<(usize, &'static str)>> {
-    const EMAIL_RULE: usize = 3;
+    const WITH_SCHEME: usize = 0;
+    const EMAIL: usize = 3;
     ADDRESS_CACHES.with_borrow_mut(|[host_cache, tail_cache]| {
         let [hosts, tails] = &*ADDRESSES;
-        let Some((mut length, rule)) = hosts.longest(text, host_cache, run)? else {
-            return Ok(None);
+        let mut candidate = text;
+        let (length, rule) = loop {
+            let Some((length, rule)) = hosts.longest(candidate, host_cache, run)? else {
+                return Ok(None);
+            };
+            if rule < EMAIL || text[..length].ends_with(']') {
+                break (length, rule);
+            }
+            match (known_host_end(text, length, rule == EMAIL), text[..length].rfind('@')) {
+                (Some(end), _) => break (end, rule),
+                // What precedes the `@` may still be a host.
+                (None, Some(at)) => candidate = &text[..at],
+                (None, None) => return Ok(None),
+            }
         };
-        // Without a scheme, a name counts only up to a top-level domain that exists.
-        let host = text[..length].rfind('@').map_or(0, |at| at + 1);
-        let has_known_ending = |end: &usize| {
-            let ending = text[host..*end].rsplit_once('.').map(|(_, ending)| ending);
-            ending.is_some_and(tld::exist_case_insensitive)
-                || text[..*end].parse::<Ipv4Addr>().is_ok()
-        };
-        let is_cut_word = |end: usize| {
-            text[end..].starts_with(|it: char| it.is_ascii_alphanumeric() || "-_".contains(it))
-        };
-        if rule >= EMAIL_RULE && !text[..length].ends_with(']') {
-            let mut ends =
-                (host..=length).rev().filter(|it| rule == EMAIL_RULE || !is_cut_word(*it));
-            let Some(end) = ends.find(has_known_ending) else { return Ok(None) };
-            length = end;
-        }
-        if rule == EMAIL_RULE {
+        if rule == EMAIL {
             return Ok(Some((length, kind::EMAIL)));
         }
         let tail = tails.longest(&text[length..], tail_cache, run)?.map_or(0, |(tail, _)| tail);
-        // A dot after the host is part of the URL only if more follows.
-        let tail = if &text[length..length + tail] == "." { 0 } else { tail };
-        Ok((tail > 0 || rule == 0 || !is_cut_word(length)).then_some((length + tail, "<URL>")))
+        let is_url = tail > 0 || rule == WITH_SCHEME || !continues_word(&text[length..]);
+        Ok(is_url.then_some((length + tail, "<URL>")))
     })
+}
+
+/// Without a scheme, the host that ends at `length` counts only up to a top-level domain that
+/// exists, with any dot after that.
+fn known_host_end(text: &str, length: usize, is_email: bool) -> Option<usize> {
+    let start = text[..length].rfind('@').map_or(0, |at| at + 1);
+    let may_end = |end: &usize| is_email || !continues_word(&text[*end..]);
+    (start..=length).rev().filter(may_end).find_map(|end| {
+        if text[..end].parse::<Ipv4Addr>().is_ok() {
+            return Some(end);
+        }
+        let (_, domain) = text[start..end].rsplit_once('.')?;
+        let has_dot = text[end..].starts_with('.')
+            && (is_email || end + 1 < text.len() && may_end(&(end + 1)));
+        tld::exist_case_insensitive(domain).then_some(end + usize::from(has_dot))
+    })
+}
+
+fn continues_word(text: &str) -> bool {
+    text.starts_with(|it: char| it.is_alphanumeric() || "-_".contains(it))
 }
 
 /// The type of each rule of the classic tokenizer.
@@ -147,7 +163,10 @@ const CLASSIC_KINDS: [&str; 9] = [
 ];
 
 static CLASSIC: LazyLock<LongestMatcher> = LazyLock::new(|| {
-    let cj = r"[\u3040-\u312F\u31F0-\u31FF\u3300-\u337F\u3400-\u4DBF\u4E00-\u9FFF\uF900-\uFAFF\uFF65-\uFF9F]";
+    let cj = concat!(
+        r"[\u3040-\u312F\u31F0-\u31FF\u3300-\u337F\u3400-\u4DBF\u4E00-\u9FFF\uF900-\uFAFF",
+        r"\uFF65-\uFF9F]"
+    );
     let letter = format!(r"[\p{{L}}&&\p{{Age:3.0}}--{cj}]");
     let digit = r"[\p{Nd}&&\p{Age:3.0}]";
     let word = format!(r"[{letter}{digit}\u0E00-\u0E59]+");

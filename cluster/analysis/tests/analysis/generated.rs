@@ -9,50 +9,12 @@ use serde_json::{Value, json};
 use crate::analysis;
 use crate::recorded::recording;
 
+#[rustfmt::skip]
 const PIECES: &[&str] = &[
-    "new york",
-    "ny",
-    "tv",
-    "the",
-    "a",
-    "Wi-Fi",
-    "500",
-    "'s",
-    "é",
-    "ß",
-    "İ",
-    "ï",
-    "中文",
-    "ｶﾞ",
-    "👍",
-    "\u{301}",
-    "<b>",
-    "<p ",
-    "</",
-    "<!--",
-    "<![CDATA[",
-    "&amp;",
-    "&#",
-    "a@b.com",
-    "http://",
-    ".",
-    "/",
-    "-",
-    "$",
-    "\\",
-    " ",
-    " ",
-    "\n",
-    "ing",
-    "ement",
-    "=>",
-    ",",
-    "(",
-    ")",
-    "[",
-    "]",
-    "(?",
-    "*",
+    "new york", "ny", "tv", "the", "a", "Wi-Fi", "500", "'s", "é", "ß", "İ", "ï", "中文", "ｶﾞ",
+    "👍", "\u{301}", "<b>", "<p ", "</", "<!--", "<![CDATA[", "&amp;", "&#", "a@b.com",
+    "http://", ".", "/", "-", "$", "\\", " ", " ", "\n", "ing", "ement", "=>", ",", "(", ")",
+    "[", "]", "(?", "*",
 ];
 
 /// The definitions in the recorded cases, for each of the three kinds of step.
@@ -113,9 +75,10 @@ proptest! {
 
     #[test]
     fn no_rule_or_pattern_panics(rule in text(), other in text(), text in text()) {
+        let replace = json!({ "type": "pattern_replace", "pattern": rule, "replacement": other });
         for (section, step) in [
             ("char_filter", json!({ "type": "mapping", "mappings": [format!("{rule}=>{other}")] })),
-            ("char_filter", json!({ "type": "pattern_replace", "pattern": rule, "replacement": other })),
+            ("char_filter", replace),
             ("tokenizer", json!({ "type": "simple_pattern", "pattern": rule })),
             ("filter", json!({ "type": "synonym", "synonyms": [rule, other], "lenient": true })),
             ("filter", json!({ "type": "synonym_graph", "synonyms": [rule], "format": "wordnet" })),

@@ -49,9 +49,10 @@ fn too_many_tokens_or_bytes_fail() {
     assert!(failure(&grams, &"a".repeat(MAX_TOKENS / 2 + 1)).contains("tokens"));
     let paths = with_filter("path_hierarchy", json!({ "type": "lowercase" }));
     assert!(failure(&paths, &"/a".repeat(10_000)).contains("bytes"));
+    let rule = format!("a => {}", "a".repeat(200));
     let growing = analysis(&json!({
         "analyzer": { "it": { "tokenizer": "standard", "char_filter": ["grow", "grow", "grow"] } },
-        "char_filter": { "grow": { "type": "mapping", "mappings": [format!("a => {}", "a".repeat(200))] } },
+        "char_filter": { "grow": { "type": "mapping", "mappings": [rule] } },
     }));
     assert!(failure(&growing, "a").contains("bytes"));
 }

@@ -82,7 +82,7 @@ fn custom_analyzers_match_the_tokens_recorded_from_opensearch() {
         // A definition that OpenSearch has rejected has no texts.
         let verdict = analysis.check();
         if verdict.is_ok() != case["texts"].is_array() {
-            println!("{definitions}: only OpenSearch disagrees with {verdict:?}");
+            println!("{definitions}: Pawl says {verdict:?}, and OpenSearch the opposite");
             different += 1;
             continue;
         }

@@ -59,7 +59,7 @@ impl Synonyms {
         Ok(())
     }
 
-    /// Emits the alternatives for one match: the first word of each path, and then the rest of each.
+    /// Emits the alternatives for one match: the first word of each path, then the rest of each.
     /// Returns the distance from the last of them to the node where the paths meet.
     fn emit_paths(
         &self,
