@@ -56,6 +56,12 @@ impl Error {
     }
 }
 
+impl From<pawl_analysis::Error> for Error {
+    fn from(error: pawl_analysis::Error) -> Self {
+        Self::illegal(error)
+    }
+}
+
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::unreadable(error)

@@ -32,6 +32,15 @@ impl<'a> JsonOptions<'a> {
         Ok(Self { what, remaining: vec![(main_field, value)] })
     }
 
+    pub fn what(&self) -> &'a str {
+        self.what
+    }
+
+    /// Returns an option without taking it.
+    pub fn peek(&self, name: &str) -> Option<&'a Value> {
+        self.remaining.iter().find(|(key, _)| *key == name).map(|(_, value)| *value)
+    }
+
     pub fn take(&mut self, name: &str) -> Option<&'a Value> {
         Some(self.remaining.remove(self.remaining.iter().position(|(key, _)| *key == name)?).1)
     }

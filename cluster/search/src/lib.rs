@@ -22,7 +22,7 @@
 //! 2. Each partition calls [`ParsedSearch::run`], which compiles the query against the mapping and
 //!    runs it on a snapshot. It returns the top hits and the partial aggregations.
 //! 3. The coordinating node merges the hits with [`Sort`] and the partial aggregations with
-//!    [`Aggregations`]. [`IndexSnapshot::fetch`] reads the documents of the hits.
+//!    [`Aggregations`]. [`ParsedSearch::fetch`] reads the documents of the hits.
 //!
 //! # tantivy
 //!
@@ -34,29 +34,38 @@
 //!
 //! | module | contents |
 //! | --- | --- |
-//! | `mapping` | Field types, type inference, and the check of a document. |
-//! | `analyzer` | Tokenizers for text fields. |
-//! | `index` | The segment format, snapshots, merges and checkpoints. |
-//! | `request` | The entry point of a search. |
-//! | `query` | Compiles the query DSL into a plan. |
-//! | `run` | Executes a plan: matching, scoring and collecting the top hits. |
-//! | `sort`, `aggregation` | The order of hits, and aggregations. |
-//! | `date`, `json`, `scalar`, [`tokens`] | Dates, DSL options, sort values and raw JSON. |
 //! | `error`, [`limits`] | The error type, and every limit. |
+//! | `json`, [`tokens`], `source_filter`, `pattern` | DSL options, raw JSON, and patterns of names. |
+//! | `date`, `geo`, `scalar` | Dates, points, and sort values. |
+//! | `mapping` | Field types, type inference, and the check of a document. |
+//! | `index` | The segment format, snapshots, merges and checkpoints. |
+//! | `query` | Compiles the query DSL into a plan. |
+//! | `matcher` | Matches and scores the documents of a segment. |
+//! | `sort` | The order of hits, and the collector of the best ones. |
+//! | `fetch` | Highlights, fields, named queries and inner hits. |
+//! | `aggregation` | Aggregations. |
+//! | `run` | The loop over the segments of a partition. |
+//! | `request` | The entry point of a search. |
+//!
+//! Each module imports only from those above it. Text is analyzed by the crate `pawl-analysis`.
 
 mod aggregation;
-mod analyzer;
 mod date;
 mod error;
+mod fetch;
+mod geo;
 mod index;
 mod json;
 pub mod limits;
 mod mapping;
+mod matcher;
+mod pattern;
 mod query;
 mod request;
 mod run;
 mod scalar;
 mod sort;
+mod source_filter;
 #[cfg(test)]
 mod tests;
 pub mod tokens;
@@ -69,11 +78,13 @@ pub use index::{
 };
 pub use json::legacy_boolean;
 pub use mapping::{
-    CandidateDocument, DOC_TYPE, Mapping, MappingProblem, SearchSettings, extend_mapping,
-    is_typed_mapping,
+    CandidateDocument, DOC_TYPE, FieldCapabilities, Mapping, MappingProblem, SearchSettings,
+    extend_mapping, is_typed_mapping,
 };
-pub use query::{TermsLookup, matches_pattern};
+pub use pattern::matches_pattern;
+pub use query::{SLICE_QUERY, TermsLookup};
 pub use request::{ParsedSearch, SearchDependencies};
-pub use sort::Sort;
+pub use sort::{Sort, collapse};
+pub use source_filter::FieldFilter;
 /// Bytes that are cheap to clone and to slice.
 pub use tantivy::directory::OwnedBytes;

@@ -2,6 +2,8 @@
 //!
 //! Tokens are slices of the input, so nothing is allocated and each value keeps its spelling.
 
+use std::borrow::Cow;
+
 /// A bracket or a scalar. Commas and colons are skipped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Token<'a> {
@@ -81,5 +83,37 @@ impl<'a> Iterator for Tokens<'a> {
             b'}' | b']' => Token::Close(first),
             _ => Token::Scalar(text),
         })
+    }
+}
+
+/// Returns the unescaped text of a JSON string, or any other scalar as it is spelt.
+pub fn unquote(token: &[u8]) -> Cow<'_, str> {
+    match token {
+        [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => String::from_utf8_lossy(inner),
+        [b'"', ..] => serde_json::from_slice::<String>(token).unwrap_or_default().into(),
+        _ => String::from_utf8_lossy(token),
+    }
+}
+
+/// Builds a JSON object from values that may already be JSON, and so keep their spelling.
+#[derive(Debug, Default)]
+pub(crate) struct RawObject(Vec<u8>);
+
+impl RawObject {
+    pub fn raw(mut self, name: &str, json: &[u8]) -> Self {
+        self.0.push(if self.0.is_empty() { b'{' } else { b',' });
+        serde_json::to_writer(&mut self.0, name).expect("writing to a vector cannot fail");
+        self.0.push(b':');
+        self.0.extend_from_slice(json);
+        self
+    }
+
+    pub fn value(self, name: &str, value: &serde_json::Value) -> Self {
+        self.raw(name, value.to_string().as_bytes())
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        self.0.extend(if self.0.is_empty() { "{}" } else { "}" }.bytes());
+        self.0
     }
 }

@@ -285,13 +285,14 @@ impl DistributedSearch<'_> {
 
         // Cut out the page. The best score is read before the first `from` hits are dropped.
         merged.hits.sort_by(|one, other| sort.compare(one, other));
+        pawl_search::collapse(&mut merged.hits);
         merged.hits.truncate(spec.size as usize);
         let best = merged.hits.first().filter(|_| sort.starts_with_relevance());
         merged.max_score = best.and_then(|hit| hit.score).or(max_score);
         merged.hits.drain(..from.min(merged.hits.len()));
 
         // New contexts outlive the fetch only if the search succeeded and the caller wants them.
-        let fetched = self.fetch(&mut merged, spec.with_sources).await;
+        let fetched = self.fetch(&mut merged, spec).await;
         if fetched.is_err() || self.options.keep_alive.is_none() {
             self.release_new_contexts(targets, &merged.targets);
             merged.targets = targets.to_vec();
@@ -421,7 +422,14 @@ impl DistributedSearch<'_> {
     }
 
     /// Fetches the documents of the hits that came without them.
-    async fn fetch(self, merged: &mut MergedResults, with_sources: bool) -> Result<()> {
+    async fn fetch(self, merged: &mut MergedResults, spec: &SearchSpec) -> Result<()> {
+        // Plain documents do not depend on the query, which may be large and costly to compile.
+        let plain = SearchSpec {
+            body: "{}".into(),
+            with_sources: spec.with_sources,
+            ..SearchSpec::default()
+        };
+        let spec = if spec.has_details() { spec } else { &plain };
         let mut unfetched: BTreeMap<usize, Vec<&mut Hit>> = BTreeMap::new();
         for hit in merged.hits.iter_mut().filter(|hit| hit.stored.is_none()) {
             unfetched.entry(ordinal_of(hit)).or_default().push(hit);
@@ -429,7 +437,7 @@ impl DistributedSearch<'_> {
         let targets = &merged.targets;
         let fetches = unfetched
             .into_iter()
-            .map(|(ordinal, hits)| self.fetch_from(&targets[ordinal], hits, with_sources));
+            .map(|(ordinal, hits)| self.fetch_from(&targets[ordinal], hits, spec));
         let fetches: Vec<_> = fetches.collect();
         stream::iter(fetches)
             .buffered(MAX_CONCURRENT_SHARD_REQUESTS)
@@ -443,16 +451,18 @@ impl DistributedSearch<'_> {
         self,
         target: &SearchTarget,
         mut hits: Vec<&mut Hit>,
-        with_sources: bool,
+        spec: &SearchSpec,
     ) -> Result<()> {
         // Fetch in storage order, because neighbouring documents share a block of the segment.
         hits.sort_unstable_by_key(|hit| hit.position);
 
         // A reply is limited in size, and may cover only the first hits.
         while !hits.is_empty() {
-            let fetch =
-                Fetch { positions: hits.iter().map(|hit| hit.position).collect(), with_sources };
-            let SearchResult { fetched, failure, .. } =
+            let fetch = Fetch {
+                positions: hits.iter().map(|hit| hit.position).collect(),
+                spec: spec.clone(),
+            };
+            let SearchResult { hits: fetched, failure, .. } =
                 self.run_phase(target, Some(Phase::Fetch(fetch))).await?;
             if fetched.is_empty() {
                 return Err(failure.map_or(
@@ -462,7 +472,7 @@ impl DistributedSearch<'_> {
             }
             hits.drain(..fetched.len().min(hits.len()))
                 .zip(fetched)
-                .for_each(|(hit, it)| hit.stored = Some(it));
+                .for_each(|(hit, it)| (hit.stored, hit.details) = (it.stored, it.details));
         }
         Ok(())
     }

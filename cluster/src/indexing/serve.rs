@@ -8,7 +8,7 @@ use std::time::Duration;
 use pawl_proto::search::Phase;
 use pawl_proto::search_failure::Cause;
 use pawl_proto::{
-    AliasNames, ContextId, ForwardReply, NodeId, PartitionId, Query, Search, SearchFailure,
+    AliasNames, ContextId, Fetch, ForwardReply, NodeId, PartitionId, Query, Search, SearchFailure,
     SearchResult, outcome,
 };
 use pawl_search::ParsedSearch;
@@ -121,15 +121,7 @@ async fn search(
             self::query(query, partition, published.clone(), shared).await?
         }
         (Some(Phase::Fetch(fetch)), _) => {
-            let published = published.clone();
-            let fetch = move || {
-                published.snapshot.fetch(fetch.positions, fetch.with_sources, MAX_BATCH_BYTES)
-            };
-            shared
-                .search_pool
-                .run(fetch)
-                .await
-                .map(|fetched| SearchResult { fetched, ..SearchResult::default() })
+            self::fetch(fetch, partition, published.clone(), shared).await?
         }
         (Some(Phase::Scroll(scroll)), Some(id)) => match shared.contexts.set_scroll(id, scroll) {
             true => Ok(SearchResult::default()),
@@ -190,20 +182,31 @@ async fn query(
     shared.client.counters().increment(Counter::Searches);
     let run = move || {
         let PublishedSnapshot { snapshot, mapping, .. } = &*published;
-        let spec = &query.spec;
-        let mut result = ParsedSearch::run(&query, &index, mapping, snapshot, &is_cancelled)?;
-        if result.encoded_len() > MAX_MULTI_RESPONSE_BYTES {
+        let result = ParsedSearch::run(&query, &index, mapping, snapshot, &is_cancelled)?;
+        if result.encoded_len() > MAX_MULTI_RESPONSE_BYTES + query.spec.inline_bytes as usize {
             return Err(pawl_search::Error::illegal(format!(
                 "the hits and buckets of a shard exceed the limit of {MAX_MULTI_RESPONSE_BYTES} bytes"
             )));
         }
-
-        // Return the documents with the hits as far as they fit, to save a separate fetch step.
-        let positions =
-            result.hits.iter().map(|hit| hit.position).filter(|_| spec.inline_bytes > 0);
-        let inline = snapshot.fetch(positions, spec.with_sources, spec.inline_bytes as usize)?;
-        result.hits.iter_mut().zip(inline).for_each(|(hit, stored)| hit.stored = Some(stored));
         Ok(result)
+    };
+    Some(shared.search_pool.run(run).await)
+}
+
+async fn fetch(
+    fetch: Fetch,
+    partition: PartitionId,
+    published: Arc<PublishedSnapshot>,
+    shared: &Shared,
+) -> Option<pawl_search::Result<SearchResult>> {
+    let index = shared.client.catalog().index(partition.index)?.name.clone();
+    let cancel = CancelOnDrop::default();
+    let is_cancelled = cancel.0.clone();
+    let run = move || {
+        let PublishedSnapshot { snapshot, mapping, .. } = &*published;
+        let hits =
+            ParsedSearch::fetch(&fetch, &index, mapping, snapshot, MAX_BATCH_BYTES, &is_cancelled)?;
+        Ok(SearchResult { hits, ..SearchResult::default() })
     };
     Some(shared.search_pool.run(run).await)
 }

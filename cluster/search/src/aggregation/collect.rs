@@ -23,7 +23,7 @@ use super::{Aggregation, Aggregations, TermsAggregation};
 use crate::index::{Column, DenseOrdinals, dense_ordinal};
 use crate::limits::MAX_COLLECTED_BUCKETS;
 use crate::mapping::{FieldKind, INDEX};
-use crate::run::check_cancelled;
+use crate::matcher::check_cancelled;
 use crate::{Mapping, Result, Segment, scalar};
 
 /// If a column spans at most this many codes, a top-level aggregation counts in an array and needs

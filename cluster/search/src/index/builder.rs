@@ -1,31 +1,25 @@
 //! Builds a segment from a batch of documents.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-use pawl_proto::inferred_field::Type;
 use pawl_proto::{InferredField, StoredDocument};
 use prost::Message;
-use tantivy::DocId;
-use tantivy::columnar::ColumnarWriter;
-use tantivy::directory::TerminatingWrite;
-use tantivy::fieldnorm::FieldNormsSerializer;
-use tantivy::index::SegmentComponent;
-use tantivy::postings::InvertedIndexSerializer;
-use tantivy::store::StoreWriter;
 
-use super::ChunkedBytes;
-use super::bundle::Bundle;
-use super::postings::PostingsWriter;
-use super::{EXACT_TERMS, KEYS, TEXT_TERMS, document_key, encode_term, numeric_term, settings};
-use crate::limits::MAX_IGNORED_FIELDS;
+use super::bundle::MappingDigests;
+use super::checked::add_checksums;
+use super::writer::SegmentWriter;
+use super::{ChunkedBytes, document_key};
+use crate::limits::{MAX_IGNORED_FIELDS, MAX_PATH_BYTES};
 use crate::mapping::{
-    FieldKind, ID, IGNORED, IndexedValue, PRIMARY_TERM, ROUTING, SEQ_NO, WalkEvent,
+    EVERY_DOCUMENT, FieldMapping, ID, IGNORED, IndexedValue, NestedOptions, PRIMARY_TERM, ROUTING,
+    SEQ_NO, WalkEvent,
 };
 use crate::{Mapping, Result};
 
-/// The highest token position that tantivy supports.
-const MAX_POSITION: u32 = i32::MAX as u32;
+/// What is stored for a nested document. Its source is read from the root document, but tantivy
+/// cannot merge a store without an entry for each document.
+const NESTED_PLACEHOLDER: [u8; 1] = [0];
 
 /// The result of [`build`].
 #[derive(Debug)]
@@ -38,24 +32,23 @@ pub enum BuildResult {
     NewFields(Vec<InferredField>),
 }
 
-/// The postings collected for one node of the mapping.
-#[derive(Default)]
-struct FieldWriter {
-    postings: PostingsWriter,
-    is_text: bool,
-    /// For a text field, the current document's token count and the position of its next token.
-    text_state: Option<(u32, u32)>,
+/// The documents of the root, or of one nested path.
+struct Scope<'a> {
+    node_id: usize,
+    options: NestedOptions,
+    writer: SegmentWriter<'a>,
+    /// The scopes directly inside this one, each with its number of documents in the current one.
+    children: Vec<(usize, i64)>,
 }
 
 struct SegmentBuilder<'a> {
     mapping: &'a Mapping,
-    doc: DocId,
-    field_writers: Vec<Option<FieldWriter>>,
-    keys: PostingsWriter,
-    metadata: BTreeMap<&'static str, PostingsWriter>,
-    columns: ColumnarWriter,
-    /// The text fields of the current document.
-    text_fields: Vec<usize>,
+    /// The root comes first, and every scope comes before those inside it.
+    scopes: Vec<Scope<'a>>,
+    /// The scopes of the documents that the walk is inside, outermost first.
+    open: Vec<usize>,
+    /// By node id, whether the contents of the segment depend on that part of the mapping.
+    is_used: Vec<bool>,
     ignored: BTreeSet<String>,
     new_fields: Vec<InferredField>,
     /// How many more nodes the mapping could accept after `new_fields`.
@@ -64,122 +57,105 @@ struct SegmentBuilder<'a> {
 
 /// Indexes documents, which must have distinct keys. They keep their order in the segment.
 pub fn build(documents: &[StoredDocument], mapping: &Mapping) -> Result<BuildResult> {
-    let bundle = Bundle::default();
-    let segment = bundle.segment(0)?;
-    let settings = settings();
-    let open = |component| segment.open_write(component).map_err(tantivy::TantivyError::from);
-    let compression = settings.docstore_compression;
-    let block_bytes = settings.docstore_blocksize;
-    let mut store =
-        StoreWriter::new(open(SegmentComponent::Store)?, compression, block_bytes, false)?;
+    let mut builder = SegmentBuilder {
+        mapping,
+        scopes: vec![Scope::new(mapping, 0)?],
+        open: vec![0],
+        is_used: vec![false; mapping.field_count() + 1],
+        ignored: BTreeSet::new(),
+        new_fields: Vec::new(),
+        remaining_fields: mapping.remaining_fields(),
+    };
+    let mut buffer = Vec::new();
+    documents.iter().try_for_each(|document| builder.add(document, &mut buffer))?;
+    if !builder.new_fields.is_empty() {
+        return Ok(BuildResult::NewFields(builder.new_fields));
+    }
 
-    // Stored documents are written at once. Postings and columns accumulate in the builder.
-    let mut builder = SegmentBuilder::new(mapping);
-    let mut encoded = Vec::new();
-    for document in documents {
-        encoded.clear();
-        let ignored = builder.add(document);
+    // The segment depends only on the paths that its documents used, so a change elsewhere in the
+    // mapping does not invalidate it.
+    let used = builder.is_used.iter().enumerate().filter(|(_, is_used)| **is_used);
+    let paths =
+        used.map(|(node_id, _)| mapping.path(node_id)).chain([mapping.type_path(), EVERY_DOCUMENT]);
+    let digests = paths.map(|path| (path.into(), mapping.digest(path))).collect();
+    let mut scopes: Vec<_> = builder.scopes.into_iter().map(Some).collect();
+    Ok(BuildResult::Segment(add_checksums(pack(&mut scopes, 0, mapping, digests)?)))
+}
+
+/// Packs one scope, with the scopes inside it as its child segments.
+fn pack(
+    scopes: &mut [Option<Scope<'_>>],
+    at: usize,
+    mapping: &Mapping,
+    digests: MappingDigests,
+) -> Result<ChunkedBytes> {
+    let Scope { writer, children, .. } = scopes[at].take().expect("a scope has only one parent");
+    let documents = writer.doc;
+    let bundle = writer.finish()?;
+    for (child, _) in children {
+        let path = mapping.path(scopes[child].as_ref().map_or(0, |it| it.node_id));
+        bundle.add_child(path, pack(scopes, child, mapping, MappingDigests::new())?);
+    }
+    bundle.pack(documents, digests)
+}
+
+impl<'a> Scope<'a> {
+    fn new(mapping: &'a Mapping, node_id: usize) -> Result<Self> {
+        let options = mapping.nested_options(mapping.path(node_id)).unwrap_or_default();
+        Ok(Self { node_id, options, writer: SegmentWriter::new(mapping)?, children: Vec::new() })
+    }
+}
+
+impl SegmentBuilder<'_> {
+    fn add(&mut self, document: &StoredDocument, buffer: &mut Vec<u8>) -> Result<()> {
+        let mapping = self.mapping;
+        let mut result = Ok(());
+        mapping.walk(&document.doc_type, &document.source, false, &mut |event| {
+            result = self.handle_event(event);
+            if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        result?;
+
+        // Index the metadata. The stamp is what a snapshot later compares with the table.
+        let root = &mut self.scopes[0].writer;
+        let doc = root.doc;
+        root.keys.add(&document_key(&document.id, &document.doc_type), doc, 0);
+        root.columns.record_bytes(doc, ID, document.id.as_bytes());
+        root.columns.record_numerical(doc, SEQ_NO, document.seq_no.0.cast_signed());
+        root.columns.record_numerical(doc, PRIMARY_TERM, document.term.0.cast_signed());
+        root.add_metadata(mapping.type_path(), &document.doc_type);
+        document.routing.iter().for_each(|routing| root.add_metadata(ROUTING, routing));
+        let ignored: Vec<String> = std::mem::take(&mut self.ignored).into_iter().collect();
+        ignored.iter().for_each(|path| root.add_metadata(IGNORED, path));
+
         let stored = if ignored.is_empty() {
             document
         } else {
             &StoredDocument { ignored, ..document.clone() }
         };
-        stored.encode(&mut encoded).expect("writing to a Vec cannot fail");
-        store.store_bytes(&encoded)?;
-    }
-    if !builder.new_fields.is_empty() {
-        return Ok(BuildResult::NewFields(builder.new_fields));
+        buffer.clear();
+        stored.encode(buffer).expect("writing to a Vec cannot fail");
+        self.finish_document(0, buffer)
     }
 
-    store.close()?;
-
-    // tantivy expects this file. It stays empty, because the lengths of texts are kept in columns.
-    FieldNormsSerializer::from_write(open(SegmentComponent::FieldNorms)?)?.close()?;
-    let mut columns = open(SegmentComponent::FastFields)?;
-    builder.columns.serialize(builder.doc, None, &mut columns)?;
-    columns.terminate()?;
-    builder.write_postings(InvertedIndexSerializer::open(&segment)?)?;
-
-    // The segment depends only on the paths that its documents used, so a change elsewhere in the
-    // mapping does not invalidate it.
-    let paths = builder.used_fields().map(|(path, _)| path).chain([mapping.type_path()]);
-    let mapping_digests = paths.map(|path| (path.into(), mapping.digest(path))).collect();
-    Ok(BuildResult::Segment(bundle.pack(builder.doc, mapping_digests)?))
-}
-
-impl<'a> SegmentBuilder<'a> {
-    fn new(mapping: &'a Mapping) -> Self {
-        Self {
-            mapping,
-            doc: 0,
-            field_writers: Vec::new(),
-            keys: PostingsWriter::default(),
-            metadata: BTreeMap::new(),
-            columns: ColumnarWriter::default(),
-            text_fields: Vec::new(),
-            ignored: BTreeSet::new(),
-            new_fields: Vec::new(),
-            remaining_fields: mapping.remaining_fields(),
-        }
-    }
-
-    /// Adds one document, and returns its `_ignored`: the fields with a value that was not indexed.
-    fn add(&mut self, document: &StoredDocument) -> Vec<String> {
-        let mapping = self.mapping;
-        let doc = self.doc;
-        mapping.walk(&document.doc_type, &document.source, false, &mut |event| {
-            self.handle_event(event);
-            ControlFlow::Continue(())
-        });
-
-        // The column of a text field holds the token count of all its values together.
-        for node_id in std::mem::take(&mut self.text_fields) {
-            let (term_count, _) = self.field_writer(node_id).text_state.take().unwrap_or_default();
-            self.columns.record_numerical(doc, mapping.path(node_id), i64::from(term_count));
-        }
-
-        // Index the metadata. The stamp is what a snapshot later compares with the table.
-        self.keys.add(&document_key(&document.id, &document.doc_type), doc, 0);
-        self.columns.record_bytes(doc, ID, document.id.as_bytes());
-        self.columns.record_numerical(doc, SEQ_NO, document.seq_no.0.cast_signed());
-        self.columns.record_numerical(doc, PRIMARY_TERM, document.term.0.cast_signed());
-        let ignored: Vec<String> = std::mem::take(&mut self.ignored).into_iter().collect();
-        let keywords = [(mapping.type_path(), &document.doc_type)].into_iter();
-        let keywords = keywords.chain(document.routing.iter().map(|routing| (ROUTING, routing)));
-        for (path, value) in keywords.chain(ignored.iter().map(|path| (IGNORED, path))) {
-            self.metadata.entry(path).or_default().add(value.as_bytes(), doc, 0);
-            self.columns.record_bytes(doc, path, value.as_bytes());
-        }
-
-        self.doc += 1;
-        ignored
-    }
-
-    fn handle_event(&mut self, event: WalkEvent<'_>) {
+    fn handle_event(&mut self, event: WalkEvent<'_>) -> Result<()> {
         match event {
-            WalkEvent::Value { node_id, field, value } if field.indexing.is_searchable => {
-                self.record(node_id, field.kind(), value);
-            }
-
-            // Nothing is indexed, but another mapping might index the value. Creating the writer
-            // records that dependency.
-            WalkEvent::Value { node_id, .. } | WalkEvent::Skipped { node_id } => {
-                self.field_writer(node_id);
-            }
-            WalkEvent::Incompatible { node_id, path, .. } => {
-                if let Some(node_id) = node_id {
-                    self.field_writer(node_id);
+            WalkEvent::Value { node_id, field, value, .. } => {
+                self.is_used[node_id] = true;
+                if field.indexing.is_searchable || field.indexing.tracks_presence {
+                    self.add_value(node_id, field, &value);
                 }
+            }
+            // Nothing is indexed, but another mapping might index the value.
+            WalkEvent::Skipped { node_id } => self.is_used[node_id] = true,
+            WalkEvent::Incompatible { node_id, path, .. } => {
+                node_id.into_iter().for_each(|node_id| self.is_used[node_id] = true);
                 if self.ignored.len() < MAX_IGNORED_FIELDS {
-                    self.ignored.insert(
-                        path[..path.floor_char_boundary(crate::limits::MAX_PATH_BYTES)].into(),
-                    );
+                    self.ignored.insert(path[..path.floor_char_boundary(MAX_PATH_BYTES)].into());
                 }
             }
             WalkEvent::NewField(field) => {
-                // An inferred text field also gets a `.keyword`.
-                let new_nodes = self.mapping.new_node_count(&field.path)
-                    + usize::from(field.r#type() == Type::Text);
+                let new_nodes = self.mapping.new_node_count(&field);
                 if new_nodes <= self.remaining_fields
                     && self.new_fields.iter().all(|listed| listed.path != field.path)
                 {
@@ -187,75 +163,58 @@ impl<'a> SegmentBuilder<'a> {
                     self.new_fields.push(field);
                 }
             }
+            WalkEvent::EnterNested { node_id } => self.enter_nested(node_id)?,
+            WalkEvent::LeaveNested { .. } => {
+                let scope = self.open.pop().expect("a nested document was entered");
+                self.finish_document(scope, &NESTED_PLACEHOLDER)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a value to the document of its field's scope, which `copy_to` can make an outer one, and
+    /// to the outer documents that include that scope.
+    fn add_value(&mut self, node_id: usize, field: &FieldMapping, value: &IndexedValue<'_>) {
+        let mut is_included = true;
+        let mut is_in_root = false;
+        for &at in self.open.iter().take(field.nested_depth + 1).rev() {
+            let Scope { options, writer, .. } = &mut self.scopes[at];
+            if is_included || (at == 0 && is_in_root) {
+                writer.add_value(node_id, field.kind(), value);
+            }
+            is_in_root |= is_included && options.in_root;
+            is_included &= options.in_parent;
         }
     }
 
-    fn record(&mut self, node_id: usize, kind: &FieldKind, value: IndexedValue<'_>) {
-        let doc = self.doc;
-        let path = self.mapping.path(node_id);
-        match (value, kind) {
-            (IndexedValue::Code(code), _) => {
-                self.field_writer(node_id).postings.add(&numeric_term(code), doc, 0);
-                self.columns.record_numerical(doc, path, code);
+    fn enter_nested(&mut self, node_id: usize) -> Result<()> {
+        let parent = self.open[self.open.len() - 1];
+        let is_wanted = |(child, _): &(usize, i64)| self.scopes[*child].node_id == node_id;
+        let at = match self.scopes[parent].children.iter().position(is_wanted) {
+            Some(at) => at,
+            None => {
+                let child = self.scopes.len();
+                self.scopes.push(Scope::new(self.mapping, node_id)?);
+                self.scopes[parent].children.push((child, 0));
+                self.scopes[parent].children.len() - 1
             }
-            (IndexedValue::Term(term), _) => {
-                self.field_writer(node_id).postings.add(&term, doc, 0);
-                self.columns.record_bytes(doc, path, &term);
-            }
-            (IndexedValue::Text(text), FieldKind::Text { analyzer, position_gap }) => {
-                if self.field_writer(node_id).text_state.is_none() {
-                    self.text_fields.push(node_id);
-                }
-                let writer = self.field_writer(node_id);
-                let (mut term_count, mut position) = writer.text_state.unwrap_or_default();
-                analyzer.tokenize(text, |token| {
-                    writer.postings.add(token.as_bytes(), doc, position);
-                    term_count += 1;
-                    position = MAX_POSITION.min(position + 1);
-                });
-                writer.text_state =
-                    Some((term_count, MAX_POSITION.min(position.saturating_add(*position_gap))));
-                writer.is_text = true;
-            }
-            _ => drop(self.field_writer(node_id)),
-        }
-    }
-
-    /// Returns the writer of a mapping node, creating it if necessary. Every node with a writer is
-    /// included in the segment's mapping digests.
-    fn field_writer(&mut self, node_id: usize) -> &mut FieldWriter {
-        if node_id >= self.field_writers.len() {
-            self.field_writers.resize_with(node_id + 1, || None);
-        }
-        self.field_writers[node_id].get_or_insert_default()
-    }
-
-    fn used_fields(&self) -> impl Iterator<Item = (&'a str, &FieldWriter)> {
-        let writers = self.field_writers.iter().enumerate();
-        writers.filter_map(|(node_id, writer)| Some((self.mapping.path(node_id), writer.as_ref()?)))
-    }
-
-    fn write_postings(&self, mut serializer: InvertedIndexSerializer) -> Result<()> {
-        let postings_of = |is_text| {
-            let writers = self.used_fields().filter(move |(_, writer)| writer.is_text == is_text);
-            writers.map(|(path, writer)| (encode_term(path, &[]), &writer.postings))
         };
-        let metadata =
-            self.metadata.iter().map(|(path, postings)| (encode_term(path, &[]), postings));
+        let (child, count) = &mut self.scopes[parent].children[at];
+        *count += 1;
+        self.open.push(*child);
+        Ok(())
+    }
 
-        // tantivy needs the terms of a field in sorted order, so the paths are ordered by prefix.
-        let fields: [(_, BTreeMap<Vec<u8>, &PostingsWriter>); 3] = [
-            (KEYS, [(Vec::new(), &self.keys)].into()),
-            (EXACT_TERMS, postings_of(false).chain(metadata).collect()),
-            (TEXT_TERMS, postings_of(true).collect()),
-        ];
-        for (field, paths) in fields {
-            let mut out = serializer.new_field(field, 0, None)?;
-            for (prefix, postings) in paths {
-                postings.write(&prefix, field == TEXT_TERMS, &mut out)?;
+    fn finish_document(&mut self, scope: usize, stored: &[u8]) -> Result<()> {
+        for at in 0..self.scopes[scope].children.len() {
+            let (child, count) = &mut self.scopes[scope].children[at];
+            let (child, count) = (*child, std::mem::take(count));
+            if count > 0 {
+                let path = self.mapping.path(self.scopes[child].node_id);
+                let writer = &mut self.scopes[scope].writer;
+                writer.columns.record_numerical(writer.doc, path, count);
             }
-            out.close()?;
         }
-        Ok(serializer.close()?)
+        self.scopes[scope].writer.finish_document(stored)
     }
 }

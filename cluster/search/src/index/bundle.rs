@@ -5,7 +5,8 @@
 //! ```
 //!
 //! tantivy's term dictionaries are not stored. Each field has a [`Dictionary`] instead, and the
-//! keys also have a [`KeyFilter`].
+//! keys also have a [`KeyFilter`]. The child segment of a nested path is one of the files, packed in
+//! the same way but without checksums of its own.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
@@ -25,8 +26,6 @@ use tantivy::schema::Field;
 use tantivy::termdict::TermDictionary;
 use tantivy::{Directory, HasLen};
 
-use super::cache::CachedFile;
-use super::checked::add_checksums;
 use super::dictionary::{Dictionary, DictionaryWriter};
 use super::filter::{KeyFilter, KeyHash};
 use super::{ChunkedBytes, FIELDS, FORMAT_VERSION, KEYS, RandomAccessFile, SCHEMA, settings};
@@ -39,6 +38,8 @@ pub(super) type MappingDigests = BTreeMap<String, u32>;
 const TERMS_FILE: &str = "term";
 const COLUMNS_FILE: &str = "fast";
 const FILTER_FILE: &str = "filter";
+/// The start of the name of a child segment. Its nested path follows.
+const CHILD_PREFIX: &str = "nested:";
 /// The maximum length of a varint.
 const MAX_VARINT_BYTES: usize = 10;
 
@@ -63,11 +64,18 @@ static EMPTY_TERMS_FILE: LazyLock<ChunkedBytes> = LazyLock::new(|| {
 pub(super) struct Bundle {
     written: Arc<Mutex<BTreeMap<String, ChunkedBytes>>>,
     /// The files inside the packed file, if the bundle was opened from one.
-    packed: Arc<BTreeMap<String, FileSlice>>,
+    packed: Arc<BTreeMap<String, PackedFile>>,
+}
+
+/// A range of a segment file, which can be read with or without the cache.
+#[derive(Clone, Debug)]
+pub(super) struct PackedFile {
+    pub cached: FileSlice,
+    pub uncached: FileSlice,
 }
 
 impl Bundle {
-    /// Moves the written files out of the bundle, and packs them into the bytes of a segment.
+    /// Moves the written files out of the bundle, and packs them into the contents of a segment.
     pub fn pack(&self, documents: u32, mapping_digests: MappingDigests) -> Result<ChunkedBytes> {
         self.convert_dictionaries()?;
         let files = std::mem::take(&mut *self.files());
@@ -80,7 +88,17 @@ impl Bundle {
         };
         let mut packed = ChunkedBytes::from(header.encode_length_delimited_to_vec());
         files.into_values().for_each(|file| packed.append(file));
-        Ok(add_checksums(packed))
+        Ok(packed)
+    }
+
+    /// Adds the packed child segment of a nested path.
+    pub fn add_child(&self, path: &str, child: ChunkedBytes) {
+        self.files().insert(format!("{CHILD_PREFIX}{path}"), child);
+    }
+
+    /// The child segments, with their nested paths.
+    pub fn children(&self) -> impl Iterator<Item = (&str, &PackedFile)> {
+        self.packed.iter().filter_map(|(name, file)| Some((name.strip_prefix(CHILD_PREFIX)?, file)))
     }
 
     /// Replaces tantivy's term dictionaries with Pawl's, and adds the key filter.
@@ -109,17 +127,14 @@ impl Bundle {
     }
 
     /// Reads the header of a segment file, and locates the files that it lists.
-    pub fn unpack(file: &Arc<CachedFile>) -> Result<(Self, SegmentHeader)> {
+    pub fn unpack(PackedFile { cached, uncached }: &PackedFile) -> Result<(Self, SegmentHeader)> {
         let truncated = || Error::unreadable("a segment is truncated");
-        let cached = FileSlice::new(file.clone());
-        let uncached = FileSlice::new(file.checked.clone());
-
-        let prefix = uncached.read_bytes_slice(0..MAX_VARINT_BYTES.min(file.len()))?;
+        let prefix = uncached.read_bytes_slice(0..MAX_VARINT_BYTES.min(uncached.len()))?;
         let length =
             prost::decode_length_delimiter(prefix.as_slice()).map_err(Error::unreadable)?;
         let mut offset = prost::length_delimiter_len(length);
         let mut next_range = |length: usize| {
-            let end = offset.checked_add(length).filter(|end| *end <= file.len());
+            let end = offset.checked_add(length).filter(|end| *end <= uncached.len());
             end.map(|end| std::mem::replace(&mut offset, end)..end).ok_or_else(truncated)
         };
         let header = uncached.read_bytes_slice(next_range(length)?)?;
@@ -131,8 +146,11 @@ impl Bundle {
         let mut packed = BTreeMap::new();
         for (name, length) in &header.files {
             // An opened column is cached as a unit. Caching its blocks too would count them twice.
-            let source = if name == COLUMNS_FILE { &uncached } else { &cached };
-            packed.insert(name.clone(), source.slice(next_range(*length as usize)?));
+            let source = if name == COLUMNS_FILE { uncached } else { cached };
+            let range = next_range(*length as usize)?;
+            let file =
+                PackedFile { cached: source.slice(range.clone()), uncached: uncached.slice(range) };
+            packed.insert(name.clone(), file);
         }
         let bundle = Self { packed: packed.into(), ..Self::default() };
         bundle.files().insert(TERMS_FILE.into(), EMPTY_TERMS_FILE.clone());
@@ -162,7 +180,7 @@ impl Bundle {
 
     fn packed_file(&self, name: &str) -> Result<FileSlice> {
         let missing = || Error::unreadable(format!("a segment has no file [{name}]"));
-        self.packed.get(name).cloned().ok_or_else(missing)
+        self.packed.get(name).map(|it| it.cached.clone()).ok_or_else(missing)
     }
 
     /// Returns tantivy's handle for reading or writing the files.
@@ -179,7 +197,7 @@ impl Bundle {
         let name = file_name(path);
         let written =
             || self.files().get(&name).map(|it| FileSlice::new(Arc::new(it.to_contiguous())));
-        let file = self.packed.get(&name).cloned().or_else(written);
+        let file = self.packed.get(&name).map(|it| it.cached.clone()).or_else(written);
         file.ok_or_else(|| OpenReadError::FileDoesNotExist(path.into()))
     }
 }

@@ -36,7 +36,12 @@ type CacheKey = (u64, CacheItem);
 pub(super) enum CacheItem {
     /// The blocks between a start and an end offset.
     Blocks(usize, usize),
-    Column(String),
+    /// A column, by the nested path of its segment and its own path.
+    Column(String, String),
+    /// The join from the documents of one nested path to those of another inside it.
+    Join(String, String),
+    /// The documents of one slice, by its id and the number of slices.
+    Slice(u32, u32),
 }
 
 impl SegmentCache {

@@ -56,13 +56,8 @@ impl Dictionary {
             info: TermInfo::default(),
             is_done: false,
         };
-        if cursor.open_page()? {
-            cursor.next_run = cursor.page.floor(term)?;
-        }
-        cursor.advance()?;
-        while cursor.current().is_some_and(|(found, _)| found < term) {
-            cursor.advance()?;
-        }
+        cursor.open_page_at(term)?;
+        cursor.scan_to(term)?;
         Ok(cursor)
     }
 }
@@ -99,6 +94,39 @@ impl TermCursor<'_> {
             *range = range.end..range.end + take_varint(&mut rest)?;
         }
         self.entries.start = self.entries.end - rest.len();
+        Ok(())
+    }
+
+    /// Moves forward to the first term that is greater than or equal to `target`. This is much
+    /// cheaper than a new [`Dictionary::seek`] if the target is near.
+    pub fn skip_to(&mut self, target: &[u8]) -> io::Result<()> {
+        let starts_by = |list: &SortedList, at: usize| {
+            Ok::<_, io::Error>(at < list.count && list.key(at)? <= target)
+        };
+        if starts_by(&self.index, self.next_page)? {
+            self.next_page = self.index.floor(target)?;
+            self.open_page_at(target)?;
+        } else if starts_by(&self.page, self.next_run)? {
+            self.next_run = self.page.floor(target)?;
+            self.entries = 0..0;
+            self.advance()?;
+        }
+        self.scan_to(target)
+    }
+
+    /// Moves to the start of the run of the next page that could have `target`.
+    fn open_page_at(&mut self, target: &[u8]) -> io::Result<()> {
+        self.entries = 0..0;
+        if self.open_page()? {
+            self.next_run = self.page.floor(target)?;
+        }
+        self.advance()
+    }
+
+    fn scan_to(&mut self, target: &[u8]) -> io::Result<()> {
+        while self.current().is_some_and(|(found, _)| found < target) {
+            self.advance()?;
+        }
         Ok(())
     }
 
@@ -158,12 +186,16 @@ impl SortedList {
         if start <= end && end <= self.offsets_start { Ok(start..end) } else { Err(malformed()) }
     }
 
+    fn key(&self, at: usize) -> io::Result<&[u8]> {
+        take_bytes(&mut &self.bytes[self.item(at)?])
+    }
+
     /// Returns the index of the last item whose key is at most `key`, or 0 if there is none.
     fn floor(&self, key: &[u8]) -> io::Result<usize> {
         let (mut low, mut high) = (0, self.count);
         while high - low > 1 {
             let middle = low.midpoint(high);
-            if take_bytes(&mut &self.bytes[self.item(middle)?])? <= key {
+            if self.key(middle)? <= key {
                 low = middle;
             } else {
                 high = middle;
@@ -317,6 +349,9 @@ mod tests {
             for probe in absent.chain(expected.keys().cloned()).chain([vec![0xFF]]) {
                 assert_eq!(dictionary.get(&probe).unwrap().as_ref(), expected.get(&probe));
                 let mut cursor = dictionary.seek(&probe).unwrap();
+                let mut skipped = dictionary.seek(&probe[..probe.len() / 2]).unwrap();
+                skipped.skip_to(&probe).unwrap();
+                assert_eq!(skipped.current(), cursor.current());
                 let mut following = expected.range(probe..).map(|(term, info)| (&term[..], info));
                 for _ in 0..3 {
                     assert_eq!(cursor.current(), following.next());

@@ -5,6 +5,7 @@
 //! A [`SegmentMerge`] works on its own copy of the live-document bitsets, so indexing can continue
 //! while it runs. [`IndexSnapshot::finish_merge`] then applies the deletes that happened meanwhile.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use tantivy::postings::InvertedIndexSerializer;
 use tantivy::{BitSet, DocId};
 
 use super::bundle::Bundle;
+use super::checked::add_checksums;
 use super::{
     ChunkedBytes, FIELDS, IndexSnapshot, LeafSegment, Segment, SegmentCache, TEXT_TERMS, inverted,
     settings,
@@ -100,59 +102,98 @@ impl SegmentMerge {
     pub fn run(&self) -> Result<ChunkedBytes> {
         let cache = SegmentCache::new(MERGE_CACHE_BYTES);
         let inputs = self.inputs().map(|it| it.with_cache(&cache)).collect::<Result<Vec<_>>>()?;
-        let files: Vec<_> = inputs.iter().map(|segment| segment.tantivy_segment.clone()).collect();
-        let alive = self.0.iter().map(alive_set).collect::<Result<_>>()?;
-        let bundle = Bundle::default();
-
-        // tantivy's dictionaries are empty, so it merges only the columns and the stored documents.
-        merge_filtered_segments(&files, settings(), alive, bundle.clone())?;
-        self.merge_postings(&inputs, &bundle)?;
+        let live = |(segment, leaf): (_, &LeafSegment)| {
+            let is_alive = (0..leaf.segment.max_doc()).map(|doc| leaf.is_alive(doc)).collect();
+            MergeInput { segment, is_alive }
+        };
+        let merged = merge(&inputs.iter().zip(&self.0).map(live).collect::<Vec<_>>())?;
 
         // The result gets fresh checksums, which would hide any damage that was copied into it. So
         // check the inputs, rather than trust tantivy to have propagated every read error.
         if let Some(damage) = self.inputs().find_map(|segment| segment.damage()) {
             return Err(Error::unreadable(damage));
         }
+        Ok(add_checksums(merged))
+    }
+}
 
-        let mapping_digests =
-            self.inputs().flat_map(|segment| segment.mapping_digests.clone()).collect();
-        bundle.pack(self.0.iter().map(|leaf| leaf.live_count).sum(), mapping_digests)
+/// A segment or a child segment, with a flag for each document that is kept.
+struct MergeInput<'a> {
+    segment: &'a Segment,
+    is_alive: Vec<bool>,
+}
+
+impl MergeInput<'_> {
+    fn live_count(&self) -> u32 {
+        self.is_alive.iter().map(|it| u32::from(*it)).sum()
     }
 
-    fn merge_postings(&self, inputs: &[Segment], bundle: &Bundle) -> Result<()> {
-        let mut new_doc_ids = 0..;
-        let renumber = |leaf: &LeafSegment| {
-            let docs = 0..leaf.segment.max_doc();
-            docs.map(|doc| leaf.is_alive(doc).then(|| new_doc_ids.next()).flatten()).collect()
+    /// The children of the live documents on one nested path, or `None` if there are none.
+    fn child(&self, path: &str) -> Result<Option<Self>> {
+        let Some(nested) = self.segment.nested(path)? else { return Ok(None) };
+        let of_parent = |(parent, is_alive): (DocId, &bool)| {
+            std::iter::repeat_n(*is_alive, nested.children(parent).len())
         };
-        let doc_maps: Vec<Vec<Option<DocId>>> = self.0.iter().map(renumber).collect();
-        let mut serializer = InvertedIndexSerializer::open(&bundle.segment(0)?)?;
-        for field in FIELDS {
-            let inverted = inputs.iter().map(|segment| segment.inverted(field));
-            let inputs: Vec<_> = inverted.zip(doc_maps.iter().map(Vec::as_slice)).collect();
-            let mut out = serializer.new_field(field, 0, None)?;
-            inverted::merge(&inputs, field == TEXT_TERMS, &mut out)?;
-            out.close()?;
-        }
-        Ok(serializer.close()?)
+        let is_alive: Vec<bool> = (0..).zip(&self.is_alive).flat_map(of_parent).collect();
+        Ok(is_alive.contains(&true).then_some(Self { segment: nested.segment, is_alive }))
     }
+
+    fn alive_set(&self) -> Result<Option<AliveBitSet>> {
+        if !self.is_alive.contains(&false) {
+            return Ok(None);
+        }
+        let mut set = BitSet::with_max_value_and_full(self.segment.max_doc());
+        let mut bytes = Vec::new();
+        (0..).zip(&self.is_alive).filter(|(_, it)| !**it).for_each(|(doc, _)| set.remove(doc));
+        write_alive_bitset(&set, &mut bytes)?;
+        Ok(Some(AliveBitSet::open(OwnedBytes::new(bytes))))
+    }
+}
+
+/// Merges the live documents of `inputs` and their children into the contents of one segment.
+fn merge(inputs: &[MergeInput<'_>]) -> Result<ChunkedBytes> {
+    let files: Vec<_> = inputs.iter().map(|it| it.segment.tantivy_segment.clone()).collect();
+    let alive = inputs.iter().map(MergeInput::alive_set).collect::<Result<_>>()?;
+    let bundle = Bundle::default();
+
+    // tantivy's dictionaries are empty, so it merges only the columns and the stored documents.
+    merge_filtered_segments(&files, settings(), alive, bundle.clone())?;
+    merge_postings(inputs, &bundle)?;
+
+    let paths: BTreeSet<&String> =
+        inputs.iter().flat_map(|it| it.segment.children.keys()).collect();
+    for path in paths {
+        let children = inputs.iter().filter_map(|it| it.child(path).transpose());
+        let children = children.collect::<Result<Vec<_>>>()?;
+        if !children.is_empty() {
+            bundle.add_child(path, merge(&children)?);
+        }
+    }
+
+    let mapping_digests = inputs.iter().flat_map(|it| it.segment.mapping_digests.clone()).collect();
+    bundle.pack(inputs.iter().map(MergeInput::live_count).sum(), mapping_digests)
+}
+
+fn merge_postings(inputs: &[MergeInput<'_>], bundle: &Bundle) -> Result<()> {
+    let mut new_doc_ids = 0..;
+    let renumber = |input: &MergeInput<'_>| {
+        input.is_alive.iter().map(|it| it.then(|| new_doc_ids.next()).flatten()).collect()
+    };
+    let doc_maps: Vec<Vec<Option<DocId>>> = inputs.iter().map(renumber).collect();
+    let mut serializer = InvertedIndexSerializer::open(&bundle.segment(0)?)?;
+    for field in FIELDS {
+        let inverted = inputs.iter().map(|input| input.segment.inverted(field));
+        let inputs: Vec<_> = inverted.zip(doc_maps.iter().map(Vec::as_slice)).collect();
+        let mut out = serializer.new_field(field, 0, None)?;
+        inverted::merge(&inputs, field == TEXT_TERMS, &mut out)?;
+        out.close()?;
+    }
+    Ok(serializer.close()?)
 }
 
 /// Estimates the size of a segment without its deleted documents.
 fn live_bytes(leaf: &LeafSegment) -> usize {
     leaf.segment.size_bytes() * leaf.live_count as usize / leaf.segment.max_doc() as usize
-}
-
-fn alive_set(leaf: &LeafSegment) -> Result<Option<AliveBitSet>> {
-    let count = leaf.segment.max_doc();
-    if leaf.live_count == count {
-        return Ok(None);
-    }
-    let mut set = BitSet::with_max_value_and_full(count);
-    let mut bytes = Vec::new();
-    (0..count).filter(|doc| !leaf.is_alive(*doc)).for_each(|doc| set.remove(doc));
-    write_alive_bitset(&set, &mut bytes)?;
-    Ok(Some(AliveBitSet::open(OwnedBytes::new(bytes))))
 }
 
 /// Selects the run of adjacent segments with the smallest total size, among those that qualify.

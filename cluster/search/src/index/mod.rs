@@ -46,8 +46,9 @@
 //!
 //! | file | contents |
 //! | --- | --- |
-//! | `builder.rs`, `postings.rs` | Build a segment from documents. |
+//! | `builder.rs`, `writer.rs`, `postings.rs` | Build a segment from documents. |
 //! | `segment.rs` | Reads a segment. |
+//! | `nested.rs` | The child segments of nested objects. |
 //! | `snapshot.rs`, `checkpoint.rs` | Track the live documents, and save them for a restart. |
 //! | `merge.rs`, `inverted.rs` | Select and run merges. |
 //! | `bundle.rs` | Packs tantivy's files into one. |
@@ -68,10 +69,12 @@ mod dictionary;
 mod filter;
 mod inverted;
 mod merge;
+mod nested;
 mod postings;
 mod segment;
 mod sketch;
 mod snapshot;
+mod writer;
 
 use std::sync::LazyLock;
 
@@ -86,6 +89,7 @@ pub use chunked::ChunkedBytes;
 pub(crate) use dense_ordinals::{DenseOrdinals, dense_ordinal};
 pub(crate) use inverted::InvertedIndex;
 pub use merge::SegmentMerge;
+pub(crate) use nested::{NestedDocuments, NestedJoin, is_within};
 pub use segment::Segment;
 pub(crate) use segment::{Column, FieldNorms};
 pub(crate) use sketch::ColumnSketch;
@@ -94,7 +98,7 @@ pub(crate) use snapshot::LeafSegment;
 
 /// A file with another version is dropped, and its documents are indexed again. This must also be
 /// incremented when an analyzer changes, because the stored terms would be out of date.
-const FORMAT_VERSION: u32 = 3;
+const FORMAT_VERSION: u32 = 4;
 
 const KEYS: Field = Field::from_field_id(0);
 const EXACT_TERMS: Field = Field::from_field_id(1);

@@ -5,7 +5,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use pawl_proto::{SeqNo, Stamp, Term};
+use pawl_proto::{SeqNo, Stamp, StoredDocument, Term};
+use prost::Message;
 use tantivy::columnar::{self, BytesColumn, ColumnarReader, DynamicColumn};
 use tantivy::directory::{FileSlice, OwnedBytes};
 use tantivy::fieldnorm::FieldNormReader;
@@ -14,14 +15,16 @@ use tantivy::schema::Field;
 use tantivy::store::StoreReader;
 use tantivy::{DocId, HasLen, SegmentReader};
 
-use super::bundle::{Bundle, MappingDigests};
+use super::bundle::{Bundle, MappingDigests, PackedFile};
 use super::cache::{CacheItem, CachedFile};
 use super::checked::{BLOCK_BYTES, CheckedFile};
 use super::filter::KeyFilter;
+use super::nested::{NestedDocuments, NestedJoin, is_within};
 use super::{
     ColumnSketch, DenseOrdinals, EXACT_TERMS, InvertedIndex, KEYS, RandomAccessFile, SegmentCache,
     TEXT_TERMS,
 };
+use crate::limits::MAX_PATH_BYTES;
 use crate::mapping::{DOC_TYPE, PRIMARY_TERM, SEQ_NO, TYPE};
 use crate::{Error, Mapping, Result};
 
@@ -50,6 +53,30 @@ impl Column {
     }
 }
 
+/// The length of a text field in one document.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct TextLength {
+    positions: u32,
+    /// The tokens that share their position with an earlier one, such as synonyms. They count
+    /// towards the field's average length, but not towards the length of the document.
+    overlaps: u32,
+}
+
+impl TextLength {
+    pub fn add_token(&mut self, is_overlap: bool) {
+        let count = if is_overlap { &mut self.overlaps } else { &mut self.positions };
+        *count = count.saturating_add(1);
+    }
+
+    pub fn to_code(self) -> i64 {
+        (u64::from(self.overlaps) << 32 | u64::from(self.positions)).cast_signed()
+    }
+
+    fn from_code(code: i64) -> Self {
+        Self { positions: code as u32, overlaps: (code >> 32) as u32 }
+    }
+}
+
 /// The lengths of a text field, which BM25 needs.
 #[derive(Debug, Default)]
 pub(crate) struct FieldNorms {
@@ -74,6 +101,9 @@ impl StampColumns {
 pub struct Segment {
     name: u64,
     file: Arc<CachedFile>,
+    /// The nested path of a child segment. Empty for the root documents.
+    scope: String,
+    pub(super) children: BTreeMap<String, Segment>,
     pub(super) mapping_digests: MappingDigests,
     pub(super) tantivy_segment: tantivy::Segment,
     reader: SegmentReader,
@@ -113,7 +143,25 @@ impl Segment {
 
     fn open_checked(name: u64, checked: Arc<CheckedFile>, cache: &SegmentCache) -> Result<Self> {
         let file = Arc::new(CachedFile::new(checked, cache));
-        let (bundle, header) = Bundle::unpack(&file)?;
+        let cached = FileSlice::new(file.clone());
+        let contents = PackedFile { cached, uncached: FileSlice::new(file.checked.clone()) };
+        Self::open_packed(name, &file, "", &contents)
+    }
+
+    fn open_packed(
+        name: u64,
+        file: &Arc<CachedFile>,
+        scope: &str,
+        contents: &PackedFile,
+    ) -> Result<Self> {
+        let (bundle, header) = Bundle::unpack(contents)?;
+        let open_child = |(path, child): (&str, _)| match path.len() > scope.len()
+            && path.len() <= MAX_PATH_BYTES
+        {
+            true => Ok((path.to_owned(), Self::open_packed(name, file, path, child)?)),
+            false => Err(Error::unreadable("a segment has an invalid nested path")),
+        };
+        let children = bundle.children().map(open_child).collect::<Result<_>>()?;
         let tantivy_segment = bundle.segment(header.documents)?;
         let reader = SegmentReader::open(&tantivy_segment)?;
         let columnar = ColumnarReader::open(
@@ -127,7 +175,9 @@ impl Segment {
         let (seq_nos, _) = open_column(&columnar, SEQ_NO)?;
         Ok(Self {
             name,
-            file,
+            file: file.clone(),
+            scope: scope.into(),
+            children,
             mapping_digests: header.mapping_digests,
             tantivy_segment,
             keys: inverted(KEYS)?,
@@ -230,13 +280,69 @@ impl Segment {
         Ok(self.reader.get_store_reader(1)?)
     }
 
+    /// Reads one stored document.
+    pub(crate) fn document(&self, doc: DocId) -> Result<StoredDocument> {
+        StoredDocument::decode(self.store()?.get_document_bytes(doc)?.as_slice())
+            .map_err(Error::unreadable)
+    }
+
     pub(crate) fn column(&self, path: &str) -> Result<Column> {
         let path = if path == DOC_TYPE { self.type_path() } else { path };
-        self.file.get_or_load(CacheItem::Column(path.into()), || {
+        self.file.get_or_load(CacheItem::Column(self.scope.clone(), path.into()), || {
             let (column, bytes) = open_column(&self.columnar, path)?;
             // A column that was read from disk keeps all of its first and last block in memory.
             let read_bytes = if self.is_in_memory() { 0 } else { bytes + BLOCK_BYTES };
             Ok((column, 2 * path.len() + read_bytes))
+        })
+    }
+
+    /// The nested path of these documents. It is empty for root documents.
+    pub(crate) fn scope(&self) -> &str {
+        &self.scope
+    }
+
+    /// Returns the documents of a nested path inside this segment, at any depth, or `None` if there
+    /// are none.
+    pub(crate) fn nested(&self, path: &str) -> Result<Option<NestedDocuments<'_>>> {
+        let Some((name, child)) = self.children.iter().find(|(name, _)| is_within(path, name))
+        else {
+            return Ok(None);
+        };
+        let inner = match name == path {
+            true => None,
+            false => match child.nested(path)? {
+                None => return Ok(None),
+                found => found,
+            },
+        };
+        let join =
+            self.file.get_or_load(CacheItem::Join(self.scope.clone(), path.into()), || {
+                let (counts, _) = open_column(&self.columnar, name)?;
+                let direct = NestedJoin::new(&counts, self.max_doc(), child.max_doc())?;
+                let join = inner.iter().fold(direct, |join, inner| join.then(&inner.join));
+                Ok::<_, Error>((join.clone(), join.size_bytes()))
+            })?;
+        Ok(Some(NestedDocuments { segment: inner.map_or(child, |it| it.segment), join }))
+    }
+
+    /// This segment and the child segments inside it that could have the field at `path`.
+    pub(crate) fn enclosing<'a>(&'a self, path: &str) -> impl Iterator<Item = &'a Self> {
+        std::iter::successors(Some(self), move |segment| {
+            segment.children.values().find(|child| is_within(path, &child.scope))
+        })
+    }
+
+    /// Returns the bitset of the documents in one slice of a scroll. `build` runs if it is not cached.
+    pub(crate) fn slice(
+        &self,
+        id: u32,
+        max: u32,
+        build: impl FnOnce() -> Result<Vec<u64>>,
+    ) -> Result<Arc<[u64]>> {
+        self.file.get_or_load(CacheItem::Slice(id, max), || {
+            build()
+                .map(|bits| (size_of_val(&*bits), bits))
+                .map(|(bytes, bits)| (bits.into(), bytes))
         })
     }
 
@@ -274,10 +380,11 @@ impl Segment {
         let Column::Numeric(column) = self.column(path)? else { return Ok(Arc::default()) };
         let mut field_norms = FieldNorms::default();
         field_norms.norms.reserve_exact(self.max_doc() as usize);
-        for term_count in (0..self.max_doc()).map(|doc| column.first(doc).unwrap_or(0) as u32) {
-            field_norms.norms.push(FieldNormReader::fieldnorm_to_id(term_count));
-            field_norms.doc_count += u64::from(term_count > 0);
-            field_norms.total_terms += u64::from(term_count);
+        for code in (0..self.max_doc()).map(|doc| column.first(doc).unwrap_or(0)) {
+            let TextLength { positions, overlaps } = TextLength::from_code(code);
+            field_norms.norms.push(FieldNormReader::fieldnorm_to_id(positions));
+            field_norms.doc_count += u64::from(positions > 0);
+            field_norms.total_terms += u64::from(positions) + u64::from(overlaps);
         }
         Ok(cached.entry(path.into()).or_insert(field_norms.into()).clone())
     }

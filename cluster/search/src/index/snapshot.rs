@@ -212,7 +212,7 @@ impl IndexSnapshot {
 
     /// Converts a document's number within the snapshot to the index of its segment and its id
     /// there.
-    fn locate(&self, global_doc: u32) -> Result<(usize, DocId)> {
+    pub(crate) fn locate(&self, global_doc: u32) -> Result<(usize, DocId)> {
         let contains_doc = |(_, (doc_base, leaf)): &(usize, (u32, &LeafSegment))| {
             global_doc - doc_base < leaf.segment.max_doc()
         };

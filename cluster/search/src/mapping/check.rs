@@ -9,10 +9,9 @@ use std::ops::ControlFlow;
 use foldhash::fast::FixedState;
 use pawl_proto::InferredField;
 
-use super::walk::unquote;
 use super::{Mapping, WalkEvent, ancestors};
-use crate::Result;
-use crate::tokens::{Token, Tokens};
+use crate::tokens::{Token, Tokens, unquote};
+use crate::{Error, Result};
 
 /// A document that is about to be written. Both sources are JSON objects.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +44,11 @@ impl Mapping {
                 return Ok(added);
             }
             missing.iter().for_each(|field| mapping.to_mut().add_inferred(field));
-            mapping.check_field_limit(self)?;
+            // A dynamic template may have given a field an invalid definition.
+            if let Some(problem) = mapping.problems.get(self.problems.len()) {
+                return Err(Error::invalid("mapper_parsing_exception", &problem.error));
+            }
+            mapping.check_limits(self)?;
             added.extend(missing);
         }
     }
@@ -58,9 +61,7 @@ impl Mapping {
             let paths: BTreeSet<&str> = outer.iter().map(|field| field.path.as_str()).collect();
             inner.iter().any(|field| ancestors(&field.path).any(|path| paths.contains(path)))
         };
-        // Allow one extra node per field, because a text field also gets a `.keyword`.
-        let new_nodes: usize =
-            one.iter().chain(other).map(|field| self.new_node_count(&field.path) + 1).sum();
+        let new_nodes: usize = one.iter().chain(other).map(|it| self.new_node_count(it)).sum();
         new_nodes <= self.remaining_fields() && !is_inside(one, other) && !is_inside(other, one)
     }
 

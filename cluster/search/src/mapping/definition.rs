@@ -17,8 +17,15 @@ const ROOT_KEYS: &str = "properties dynamic enabled date_detection numeric_detec
     dynamic_templates dynamic_date_formats runtime derived subobjects";
 
 /// The options that are reset to their defaults when a field is redeclared without them.
-const RESET_OPTIONS: [&str; 5] =
-    ["coerce", "ignore_above", "ignore_malformed", "meta", "search_analyzer"];
+const RESET_OPTIONS: [&str; 7] = [
+    "coerce",
+    "copy_to",
+    "ignore_above",
+    "ignore_malformed",
+    "meta",
+    "search_analyzer",
+    "search_quote_analyzer",
+];
 
 /// Whether a mapping has a section for each type, as in Elasticsearch 6 and earlier.
 pub fn is_typed(mapping: &JsonObject) -> bool {
@@ -111,7 +118,9 @@ fn add_field(root: &mut JsonObject, field: &InferredField) {
     let target =
         names.fold(root, |parent, name| child_object(child_object(parent, "properties"), name));
     let (type_name, format) = infer::declaration(field);
-    if target.is_empty() {
+    if let Some(defined) = infer::definition(field) {
+        add_missing_options(target, &defined);
+    } else if target.is_empty() {
         target.insert("type".into(), type_name.into());
         target.extend(format.map(|format| ("format".into(), format.into())));
     }
@@ -119,6 +128,52 @@ fn add_field(root: &mut JsonObject, field: &InferredField) {
         let keyword = json!({ "type": "keyword", "ignore_above": infer::KEYWORD_IGNORE_ABOVE });
         child_object(target, "fields").entry("keyword").or_insert(keyword);
     }
+}
+
+/// Copies the definitions that dynamic templates produced into the declarations of the same fields.
+/// A field that is declared after it was inferred thus keeps the options that the declaration omits.
+pub(super) fn keep_defined_options(mapping: &mut JsonObject, fields: &[InferredField]) {
+    for (field, defined) in fields.iter().filter_map(|it| Some((it, infer::definition(it)?))) {
+        if let Some(declared) = find(mapping, &field.path) {
+            add_missing_options(declared, &defined);
+        }
+    }
+}
+
+/// Adds the options and inner fields that `target` lacks, unless it has another type.
+fn add_missing_options(target: &mut JsonObject, defined: &JsonObject) {
+    let is_new = target.is_empty();
+    if !is_new && type_of(target) != type_of(defined) {
+        return;
+    }
+    for (key, value) in
+        defined.iter().filter(|(key, _)| is_new || !RESET_OPTIONS.contains(&key.as_str()))
+    {
+        let kept = target.entry(key).or_insert(value.clone());
+        if let ("fields" | "properties", Value::Object(kept), Value::Object(inner)) =
+            (key.as_str(), kept, value)
+        {
+            for (name, field) in inner {
+                kept.entry(name).or_insert(field.clone());
+            }
+        }
+    }
+}
+
+/// Finds the definition of the field or object at `path`. In a typed mapping, the first type that
+/// has the path is used.
+pub(super) fn find<'a>(mapping: &'a mut JsonObject, path: &str) -> Option<&'a mut JsonObject> {
+    if is_typed(mapping) {
+        return mapping.values_mut().find_map(|it| find_inside(it.as_object_mut()?, path));
+    }
+    find_inside(mapping, path)
+}
+
+fn find_inside<'a>(root: &'a mut JsonObject, path: &str) -> Option<&'a mut JsonObject> {
+    path.split('.').try_fold(root, |parent, name| {
+        let key = if parent.contains_key("properties") { "properties" } else { "fields" };
+        parent.get_mut(key)?.get_mut(name)?.as_object_mut()
+    })
 }
 
 pub(super) fn type_of(field: &JsonObject) -> &str {

@@ -3,27 +3,28 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
+use pawl_analysis::Analyzer;
 use pawl_proto::Scalar;
 use pawl_proto::inferred_field::Type;
 use serde_json::Value as Json;
 
-use super::{NumericKind, SearchSettings};
-use crate::analyzer::{Analyzer, lowercase};
+use super::NumericKind;
 use crate::date::{self, DateFormat};
-use crate::json::JsonOptions;
-use crate::limits::MAX_KEYWORD_BYTES;
+use crate::geo::GeoPoint;
+use crate::limits::{MAX_KEYWORD_BYTES, MAX_WILDCARD_BYTES};
 use crate::{Error, Result, scalar};
 
 /// The positions left empty between the values of a text field, so that no phrase spans two.
 const DEFAULT_POSITION_GAP: u32 = 100;
 /// A type that accepts any value and rejects every search. An import uses it for a field whose
 /// mapping Pawl cannot reproduce.
-const UNSEARCHABLE: &str = "unsearchable";
+pub(super) const UNSEARCHABLE: &str = "unsearchable";
+pub(super) const CONSTANT_KEYWORD: &str = "constant_keyword";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum FieldKind {
     Keyword {
-        lowercases: bool,
+        normalizer: Option<Analyzer>,
     },
     Text {
         analyzer: Analyzer,
@@ -31,6 +32,7 @@ pub(crate) enum FieldKind {
     },
     Ip,
     Number(NumericKind),
+    GeoPoint,
     /// Kept in the source only.
     Opaque,
 }
@@ -44,14 +46,23 @@ pub(crate) struct IndexingOptions {
     pub null_value: Option<String>,
     pub ignore_above: Option<usize>,
     /// Whether a quoted number, or a fraction in an integer field, is left out of the index.
-    omits_coerced: bool,
+    pub(super) omits_coerced: bool,
+    /// The paths of the fields that also index this field's values.
+    pub copy_to: Vec<String>,
+    /// The value that a `constant_keyword` has in every document, once it is known.
+    pub constant: Option<String>,
+    /// Whether the index records which documents have a value, although it cannot search the values.
+    pub tracks_presence: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct FieldMapping {
     pub type_name: String,
     pub indexing: IndexingOptions,
+    /// The analyzer for queries, if it is not the one for documents.
     pub search_analyzer: Option<Analyzer>,
+    /// The analyzer for phrases, if it is not the one for other queries.
+    pub quote_analyzer: Option<Analyzer>,
     /// Whether a match in a short text scores higher than one in a long text.
     pub has_norms: bool,
     /// Whether an incompatible value causes its document to be rejected.
@@ -69,14 +80,24 @@ pub(crate) struct FieldMapping {
     pub is_multi_field: bool,
     /// Whether the field has the `store` option.
     pub is_stored: bool,
+    /// The `index` and `doc_values` options. They are only reported: Pawl builds both structures if
+    /// either is requested.
+    pub is_indexed: bool,
+    pub has_doc_values: bool,
+    pub meta: Vec<(String, String)>,
+    /// The number of nested objects that the field lies inside.
+    pub nested_depth: usize,
 }
 
 /// A value in the form in which it is indexed.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub(crate) enum IndexedValue<'a> {
     Code(i64),
     Term(Cow<'a, [u8]>),
     Text(&'a str),
+    Point(GeoPoint),
+    /// A value that is not indexed itself, but that `exists` finds.
+    Present(&'a str),
     /// Treated as a null: there is nothing to index.
     Null,
     /// Longer than `ignore_above`.
@@ -84,16 +105,17 @@ pub(crate) enum IndexedValue<'a> {
 }
 
 impl FieldKind {
-    pub const KEYWORD: Self = Self::Keyword { lowercases: false };
+    pub const KEYWORD: Self = Self::Keyword { normalizer: None };
     pub const LONG: Self = Self::Number(NumericKind::Integer { bits: 64 });
     pub const DOUBLE: Self = Self::Number(NumericKind::Float { bits: 64 });
 
     /// Returns the type with this name, with its default options.
     pub fn from_name(name: &str) -> Result<Self> {
         Ok(match name {
-            "keyword" => Self::KEYWORD,
+            "keyword" | "wildcard" | CONSTANT_KEYWORD => Self::KEYWORD,
+            "geo_point" => Self::GeoPoint,
             "text" | "string" => {
-                Self::Text { analyzer: Analyzer::Standard, position_gap: DEFAULT_POSITION_GAP }
+                Self::Text { analyzer: Analyzer::standard(), position_gap: DEFAULT_POSITION_GAP }
             }
             "ip" => Self::Ip,
             "byte" => Self::Number(NumericKind::Integer { bits: 8 }),
@@ -118,9 +140,10 @@ impl FieldKind {
     /// Returns the term for a keyword, an IP address, or text that is not analyzed.
     pub fn term<'a>(&self, text: &'a str) -> Result<Cow<'a, [u8]>> {
         Ok(match self {
-            Self::Keyword { lowercases: true } => {
-                text.chars().map(lowercase).collect::<String>().into_bytes().into()
-            }
+            Self::Keyword { normalizer: Some(normalizer) } => match normalizer.normalize(text) {
+                Cow::Borrowed(text) => text.as_bytes().into(),
+                Cow::Owned(text) => text.into_bytes().into(),
+            },
             Self::Ip => {
                 let invalid = |_| Error::illegal(format!("'{text}' is not an IP string literal."));
                 ip_term(text.parse().map_err(invalid)?).into()
@@ -172,6 +195,7 @@ pub(crate) fn ip_term(address: IpAddr) -> Vec<u8> {
 impl FieldMapping {
     pub fn new(type_name: &str, kind: FieldKind) -> Self {
         let is_searchable = kind != FieldKind::Opaque;
+        let has_doc_values = is_searchable && !matches!(kind, FieldKind::Text { .. });
         Self {
             type_name: type_name.into(),
             indexing: IndexingOptions {
@@ -180,8 +204,12 @@ impl FieldMapping {
                 null_value: None,
                 ignore_above: None,
                 omits_coerced: false,
+                copy_to: Vec::new(),
+                constant: None,
+                tracks_presence: false,
             },
             search_analyzer: None,
+            quote_analyzer: None,
             has_norms: true,
             is_enforced: true,
             coerces: true,
@@ -197,6 +225,10 @@ impl FieldMapping {
             multi_fields: Vec::new(),
             is_multi_field: false,
             is_stored: false,
+            is_indexed: true,
+            has_doc_values,
+            meta: Vec::new(),
+            nested_depth: 0,
         }
     }
 
@@ -210,124 +242,14 @@ impl FieldMapping {
         self.is_enforced && self.indexing.ignore_above.is_none()
     }
 
-    /// Applies the index-level defaults of `coerce` and `ignore_malformed`.
-    pub(super) fn set_defaults(&mut self, settings: &SearchSettings) {
-        if matches!(self.kind(), FieldKind::Number(_) | FieldKind::Ip) {
-            self.set_strictness(settings.coerces, settings.ignores_malformed);
-        }
-    }
-
-    /// Turning `coerce` off rejects later writes, but must not hide values that were accepted
-    /// earlier. So it affects indexing only with `ignore_malformed`, where incompatible values are
-    /// accepted and left out.
-    fn set_strictness(&mut self, coerces: bool, ignores_malformed: bool) {
-        self.coerces = coerces;
-        self.is_enforced = !ignores_malformed;
-        self.indexing.omits_coerced = !coerces && ignores_malformed;
-    }
-
-    pub(super) fn set_date_format(&mut self, format: &str) -> Result<()> {
-        if let FieldKind::Number(NumericKind::Date(own) | NumericKind::DateNanos(own)) =
-            &mut self.indexing.kind
-        {
-            *own = DateFormat::new(format)?;
-        }
-        self.date_format = format.to_owned().into();
-        Ok(())
-    }
-
-    /// The alternatives in the field's date format.
-    pub(super) fn date_formats(&self) -> impl Iterator<Item = &str> {
-        self.date_format.split("||").map(str::trim).filter(|it| !it.is_empty())
-    }
-
-    /// Applies one option of the field's definition. `options` holds only that option.
-    pub(super) fn set_option(&mut self, options: &mut JsonOptions<'_>) -> Result<()> {
-        let IndexingOptions { kind, null_value, ignore_above, .. } = &mut self.indexing;
-        // `meta` is opaque data for the user.
-        options.ignore(&["meta"]);
-        // These only affect the layout of Lucene's files.
-        options.ignore(&["eager_global_ordinals", "term_vector", "precision_step"]);
-        options.ignore(&["index_prefixes", "index_phrases"]);
-        // These are handled by the parser, which needs to see them together, or by
-        // `check_same_results`.
-        options.ignore(&["index", "doc_values", "include_in_all", "store", "print_format"]);
-        options.allow_only("boost", &["1", "1.0"])?;
-        options.allow_only("similarity", &["BM25"])?;
-
-        if !matches!(kind, FieldKind::Text { .. }) {
-            *null_value = options.text("null_value")?.map(Cow::into_owned).or(null_value.take());
-        }
-        match kind {
-            FieldKind::Text { analyzer, position_gap } => {
-                *analyzer = options.choice("analyzer", Analyzer::NAMES)?.unwrap_or(*analyzer);
-                *position_gap = options.parsed("position_increment_gap")?.unwrap_or(*position_gap);
-                let search_analyzer = options.choice("search_analyzer", Analyzer::NAMES)?;
-                self.search_analyzer = search_analyzer.or(self.search_analyzer);
-                self.has_norms &= options.parsed("norms")?.unwrap_or(true);
-                options.allow_only("fielddata", &["false"])?;
-                options.allow_only("index_options", &["positions", "offsets"])?;
-            }
-            FieldKind::Keyword { lowercases } => {
-                *lowercases |= options.choice("normalizer", &[("lowercase", true)])?.is_some();
-                *ignore_above = options.parsed("ignore_above")?.or(*ignore_above);
-                options.ignore(&["norms", "index_options"]);
-                options.allow_only("split_queries_on_whitespace", &["false"])?;
-            }
-            FieldKind::Number(NumericKind::Date(_) | NumericKind::DateNanos(_)) => {
-                if let Some(format) = options.text("format")? {
-                    self.set_date_format(&format)?;
-                }
-            }
-            FieldKind::Number(NumericKind::Scaled { factor }) => {
-                match options.parsed::<f64>("scaling_factor")? {
-                    Some(value) if value > 0.0 && value.is_finite() => *factor = value.to_bits(),
-                    Some(_) => {
-                        return Err(Error::illegal("[scaling_factor] must be a positive number"));
-                    }
-                    None => {}
-                }
-            }
-            FieldKind::Opaque if let Some(reason) = &mut self.unsearchable_reason => {
-                *reason = options.text("reason")?.map_or(std::mem::take(reason), Cow::into_owned);
-            }
-            FieldKind::Number(_) | FieldKind::Ip | FieldKind::Opaque => {}
-        }
-
-        if matches!(self.kind(), FieldKind::Number(_) | FieldKind::Ip) {
-            let coerces = options.parsed("coerce")?.unwrap_or(self.coerces);
-            let ignores_malformed =
-                options.parsed("ignore_malformed")?.unwrap_or(!self.is_enforced);
-            self.set_strictness(coerces, ignores_malformed);
-        }
-        options.finish()
-    }
-
-    /// Rejects one option if Elasticsearch would give different results with it. Unlike an error
-    /// from [`set_option`](Self::set_option), this leaves an existing field searchable.
-    pub(super) fn check_same_results(&self, options: &mut JsonOptions<'_>) -> Result<()> {
-        let analysis =
-            if matches!(self.kind(), FieldKind::Text { .. }) { "analyzed" } else { "not_analyzed" };
-        options.allow_only("index", &["true", "false", "no", analysis])?;
-        let has_column = !matches!(self.kind(), FieldKind::Text { .. } | FieldKind::Opaque);
-        options
-            .allow_only("doc_values", if has_column { &["true", "false"] } else { &["false"] })?;
-        options.allow_only("include_in_all", &["true"])?;
-        options.allow_only("store", &["true", "false", "yes", "no"])?;
-        options.allow_only("print_format", &Vec::from_iter(self.date_formats().take(1)))?;
-        if matches!(self.kind(), FieldKind::Keyword { .. }) {
-            options.allow_only("norms", &["false"])?;
-            options.allow_only("index_options", &["docs"])?;
-        }
-        Ok(())
-    }
-
     /// Whether a JSON scalar is certainly valid for this field, judged without parsing it. This
     /// fast path matters because checks run on the thread that also sends heartbeats, and one
     /// document can have millions of values.
     pub(super) fn trivially_accepts(&self, token: &[u8]) -> bool {
         match self.kind() {
-            FieldKind::Text { .. } | FieldKind::Opaque => true,
+            FieldKind::Opaque => true,
+            FieldKind::Text { analyzer, .. } => !analyzer.can_fail(token.len()),
+            FieldKind::Keyword { normalizer: Some(_) } => false,
             // A UTF-16 unit takes at most three bytes of UTF-8.
             FieldKind::Keyword { .. } => {
                 self.indexing.ignore_above.is_some_and(|it| it <= MAX_KEYWORD_BYTES / 3)
@@ -338,12 +260,12 @@ impl FieldMapping {
                 let digits = token.strip_prefix(b"-").unwrap_or(token);
                 digits.len() <= 9 && digits.iter().all(u8::is_ascii_digit)
             }
-            FieldKind::Ip | FieldKind::Number(_) => false,
+            FieldKind::Ip | FieldKind::Number(_) | FieldKind::GeoPoint => false,
         }
     }
 
-    /// Converts a value for the index. `text` is a string without its quotes, or a number or a
-    /// boolean as it is spelt in the source.
+    /// Converts a value for the index. `text` is a string without its quotes, or any other value
+    /// as it is spelt in the source.
     pub fn parse_value<'a>(
         &self,
         text: &'a str,
@@ -355,15 +277,49 @@ impl FieldMapping {
         let is_longer_than =
             |limit: usize| text.len() > limit && text.encode_utf16().count() > limit;
         match kind {
-            FieldKind::Opaque => Ok(IndexedValue::Null),
+            FieldKind::Opaque => Ok(IndexedValue::Present(text)),
+            FieldKind::Text { analyzer, .. }
+                if !is_already_stored && analyzer.can_fail(text.len()) =>
+            {
+                Ok(analyzer.analyze(text, |_| {}).map(|_| IndexedValue::Text(text))?)
+            }
             FieldKind::Text { .. } => Ok(IndexedValue::Text(text)),
             FieldKind::Keyword { .. } if ignore_above.is_some_and(is_longer_than) => {
                 Ok(IndexedValue::Ignored)
             }
-            FieldKind::Keyword { .. } if text.len() > MAX_KEYWORD_BYTES => {
-                Err(Error::illegal(format!("a keyword may have at most {MAX_KEYWORD_BYTES} bytes")))
+            // The constant is indexed for every document, whether the source has it or not.
+            FieldKind::Keyword { .. } if let Some(constant) = &self.indexing.constant => {
+                match text == constant {
+                    true => Ok(IndexedValue::Null),
+                    false => Err(Error::illegal(format!(
+                        "a [{CONSTANT_KEYWORD}] only accepts its value, [{constant}]"
+                    ))),
+                }
             }
-            FieldKind::Keyword { .. } | FieldKind::Ip => kind.term(text).map(IndexedValue::Term),
+            FieldKind::Keyword { .. } | FieldKind::Ip => {
+                let limit = if self.type_name == "wildcard" {
+                    MAX_WILDCARD_BYTES
+                } else {
+                    MAX_KEYWORD_BYTES
+                };
+                match kind.term(text)? {
+                    term if term.len() <= limit => Ok(IndexedValue::Term(term)),
+                    _ => Err(Error::illegal(format!(
+                        "a {} may have at most {limit} bytes",
+                        self.type_name
+                    ))),
+                }
+            }
+            FieldKind::GeoPoint => {
+                let point = match !is_quoted && text.starts_with(['{', '[']) {
+                    true => {
+                        GeoPoint::from_json(&serde_json::from_str(text).map_err(Error::parsing)?)?
+                    }
+                    false => GeoPoint::from_text(text)?,
+                };
+                if self.is_enforced { point.checked() } else { Ok(point.normalized()) }
+                    .map(IndexedValue::Point)
+            }
             FieldKind::Number(
                 numeric @ (NumericKind::Date(_) | NumericKind::DateNanos(_) | NumericKind::Boolean),
             ) => numeric.encode(text, true).map(IndexedValue::Code),

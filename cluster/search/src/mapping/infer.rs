@@ -15,10 +15,13 @@ use std::sync::LazyLock;
 use jiff::tz::TimeZone;
 use pawl_proto::InferredField;
 use pawl_proto::inferred_field::Type;
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json, json};
 
+use super::field::{CONSTANT_KEYWORD, UNSEARCHABLE};
 use super::numeric::integer_bounds;
-use super::{DynamicMode, FieldKind, FieldMapping, Mapping, MappingNode, parent, path_error};
+use super::{
+    DynamicMode, FieldKind, FieldMapping, Mapping, MappingNode, parent, parse, path_error,
+};
 use crate::date::{self, DateFormat, Rounding};
 use crate::json::{as_list, text};
 use crate::{Error, Result};
@@ -35,15 +38,17 @@ static DEFAULT_DATE_FORMATS: LazyLock<[(Type, DateFormat); 2]> = LazyLock::new(|
     .map(|(kind, format)| (kind, DateFormat::new(format).expect("the format is supported")))
 });
 
-/// Decides which strings are inferred as dates.
+/// Decides which strings are inferred as dates or numbers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct DateDetection {
-    pub is_disabled: bool,
+pub(super) struct TypeDetection {
+    pub ignores_dates: bool,
+    /// `numeric_detection`.
+    pub detects_numbers: bool,
     /// The mapping's `dynamic_date_formats`, each as text and compiled.
     formats: Option<Vec<(String, DateFormat)>>,
 }
 
-impl DateDetection {
+impl TypeDetection {
     /// Parses the value of `dynamic_date_formats`.
     pub fn set_formats(&mut self, formats: &Json) -> Result<()> {
         let parse = |value| {
@@ -59,11 +64,15 @@ impl DateDetection {
         Ok(())
     }
 
-    /// If `text` is a date, returns its type, and the format if that came from
+    /// If `text` is a date or a number, returns its type, and the format if that came from
     /// `dynamic_date_formats`.
     fn detect(&self, text: &str) -> Option<(Type, Option<String>)> {
         // A numeric string could be a year, but is more often something else.
-        if self.is_disabled || text.parse::<f64>().is_ok() {
+        if let Ok(number) = text.parse::<f64>() {
+            let kind = if text.parse::<i64>().is_ok() { Type::Long } else { Type::Float };
+            return (self.detects_numbers && number.is_finite()).then_some((kind, None));
+        }
+        if self.ignores_dates {
             return None;
         }
         let parses =
@@ -83,7 +92,7 @@ impl DateDetection {
 
 /// An inferred field without a date format of its own.
 pub(super) fn new_field(path: &str, kind: Type) -> InferredField {
-    InferredField { path: path.into(), r#type: kind.into(), format: None }
+    InferredField { path: path.into(), r#type: kind.into(), format: None, definition: None }
 }
 
 /// Infers a field from its first value. `token` is a JSON string, number or boolean, and `text` is
@@ -92,11 +101,11 @@ pub(super) fn from_first_value(
     path: &str,
     token: &[u8],
     text: &str,
-    dates: &DateDetection,
+    detection: &TypeDetection,
 ) -> InferredField {
     let (kind, format) = match token.first() {
         Some(b't' | b'f') => (Type::Boolean, None),
-        Some(b'"') => dates.detect(text).unwrap_or((Type::Text, None)),
+        Some(b'"') => detection.detect(text).unwrap_or((Type::Text, None)),
         _ if text.contains(['.', 'e', 'E']) => (Type::Float, None),
         _ => (Type::Long, None),
     };
@@ -147,8 +156,30 @@ pub(super) fn declaration(field: &InferredField) -> (&'static str, Option<&str>)
         Type::Boolean => ("boolean", None),
         Type::Date => ("date", field.format.as_deref()),
         Type::SlashedDate => ("date", Some(date::SLASHED_FORMAT)),
-        Type::Object => ("object", None),
+        Type::Object | Type::Defined => ("object", None),
     }
+}
+
+/// The definition of a field of the type [`Type::Defined`].
+pub(super) fn definition(field: &InferredField) -> Option<Map<String, Json>> {
+    serde_json::from_slice(field.definition.as_ref().filter(|_| field.r#type() == Type::Defined)?)
+        .ok()
+}
+
+/// The number of fields that come with an inferred field, such as the `.keyword` of a text.
+pub(super) fn inner_node_count(field: &InferredField) -> usize {
+    fn count(definition: &Map<String, Json>) -> usize {
+        let inner =
+            ["fields", "properties"].iter().filter_map(|key| definition.get(*key)?.as_object());
+        inner.flat_map(Map::values).map(|it| 1 + it.as_object().map_or(0, count)).sum()
+    }
+    definition(field).map_or(usize::from(field.r#type() == Type::Text), |it| count(&it))
+}
+
+/// The field that gives a `constant_keyword` without a value the value of its first document.
+pub(super) fn constant(path: &str, value: &str) -> InferredField {
+    let definition = json!({ "type": CONSTANT_KEYWORD, "value": value }).to_string();
+    InferredField { definition: Some(definition.into()), ..new_field(path, Type::Defined) }
 }
 
 impl Mapping {
@@ -158,10 +189,13 @@ impl Mapping {
         self.inferred.push(inferred.clone());
         let path = inferred.path.as_str();
         let kind = inferred.r#type();
+        if let Some(definition) = definition(inferred) {
+            return self.add_defined(path, &definition);
+        }
         let can_insert = match self.nodes.get(path) {
             // An import or a restore can supply any path, including an invalid one.
             None if path_error(path).is_some() => false,
-            None if kind == Type::Object => {
+            None if matches!(kind, Type::Object | Type::Defined) => {
                 self.add_object(path);
                 false
             }
@@ -171,7 +205,7 @@ impl Mapping {
                 (Some(Type::Long), Type::LargeLong)
                     | (Some(Type::Long | Type::LargeLong), Type::Double)
             ),
-            Some(MappingNode::Object { .. }) => false,
+            Some(_) => false,
         };
 
         if can_insert {
@@ -180,10 +214,11 @@ impl Mapping {
                 name,
                 FieldKind::from_name(name).expect("an inferred type is built in"),
             );
-            field.set_defaults(&self.settings);
-            // If a later release can no longer parse the format, the field becomes unsearchable.
-            field.indexing.is_searchable =
-                format.is_none_or(|it| field.set_date_format(it).is_ok());
+            field.nested_depth = self.nested_ancestors(path).count();
+            // If a later release can no longer parse the format or build the default analyzer, the
+            // field becomes unsearchable.
+            field.indexing.is_searchable = field.set_defaults(&self.settings, &Map::new()).is_ok()
+                && format.is_none_or(|it| field.set_date_format(it).is_ok());
             self.nodes.insert(
                 path.into(),
                 MappingNode::Field(FieldMapping { inferred: Some(kind), ..field }),
@@ -197,19 +232,43 @@ impl Mapping {
         }
     }
 
+    fn add_defined(&mut self, path: &str, definition: &Map<String, Json>) {
+        match self.nodes.get_mut(path) {
+            Some(MappingNode::Field(field)) if field.type_name == CONSTANT_KEYWORD => {
+                let value = definition.get("value").and_then(Json::as_str).map(str::to_owned);
+                field.indexing.constant = field.indexing.constant.take().or(value);
+            }
+            Some(_) => {}
+            None if path_error(path).is_some() => {}
+            None => {
+                if let Some((dynamic, _)) = self.add_object(parent(path)) {
+                    parse::add_property(self, path, definition, dynamic);
+                    // Even an invalid definition must leave a node, or it would be inferred for ever.
+                    let unusable = FieldMapping::new(UNSEARCHABLE, FieldKind::Opaque);
+                    self.nodes.entry(path.into()).or_insert(MappingNode::Field(unusable));
+                }
+            }
+        }
+    }
+
     /// Adds an object and its parents, where they are missing. Returns the object's `dynamic` and
     /// `follows_root`, or `None` if a field or a disabled object is in the way.
     fn add_object(&mut self, path: &str) -> Option<(DynamicMode, bool)> {
         match self.nodes.get(path) {
             Some(
-                MappingNode::Field(_) | MappingNode::Object { dynamic: DynamicMode::Disabled, .. },
+                MappingNode::Field(_)
+                | MappingNode::Alias(_)
+                | MappingNode::Object { dynamic: DynamicMode::Disabled, .. },
             ) => None,
             Some(MappingNode::Object { dynamic, follows_root, .. }) => {
                 Some((*dynamic, *follows_root))
             }
             None => {
                 let (dynamic, follows_root) = self.add_object(parent(path))?;
-                self.nodes.insert(path.into(), MappingNode::Object { dynamic, follows_root });
+                self.nodes.insert(
+                    path.into(),
+                    MappingNode::Object { dynamic, follows_root, nested: None },
+                );
                 Some((dynamic, follows_root))
             }
         }
@@ -226,6 +285,7 @@ impl Mapping {
             text.multi_fields.push(node_id);
             let mut keyword = FieldMapping::new("keyword", FieldKind::KEYWORD);
             keyword.indexing.ignore_above = Some(KEYWORD_IGNORE_ABOVE);
+            keyword.nested_depth = text.nested_depth;
             let keyword =
                 FieldMapping { inferred: Some(Type::Text), is_multi_field: true, ..keyword };
             self.nodes.insert(keyword_path, MappingNode::Field(keyword));
@@ -238,7 +298,7 @@ impl Mapping {
             Some(MappingNode::Field(field)) => {
                 field.inferred.is_none_or(|kind| kind == entry.r#type())
             }
-            Some(MappingNode::Object { .. }) => entry.r#type() == Type::Object,
+            Some(_) => matches!(entry.r#type(), Type::Object | Type::Defined),
             None => false,
         };
         self.inferred.iter().filter(is_current)

@@ -34,21 +34,27 @@
 //! | --- | --- |
 //! | `parse.rs` | Parses the declared JSON. |
 //! | `definition.rs` | Extends that JSON with updates and inferred fields. |
-//! | `field.rs` | One field: its type, its options, and how it parses a value. |
+//! | `field.rs`, `options.rs` | One field: its type, how it parses a value, and its options. |
+//! | `references.rs` | Field aliases, `copy_to` and nested scopes. |
 //! | `numeric.rs` | Encodes numbers, dates and booleans as sortable integers. |
-//! | `infer.rs` | Infers and widens types. |
+//! | `infer.rs`, `template.rs` | Infers and widens types, and applies dynamic templates. |
 //! | `walk.rs`, `check.rs` | The walk over a document, and the check before a write. |
 //! | `settings.rs` | The index settings that affect search. |
+//! | `describe.rs` | What clients can ask about a field. |
 //! | `stored.rs` | Fields with the `store` option. |
 
 mod check;
 mod definition;
+mod describe;
 mod field;
 mod infer;
 mod numeric;
+mod options;
 mod parse;
+mod references;
 mod settings;
 mod stored;
+mod template;
 #[cfg(test)]
 mod tests;
 mod walk;
@@ -64,12 +70,15 @@ use serde_json::{Map, Value as Json};
 
 pub use check::CandidateDocument;
 pub use definition::{extend_mapping, is_typed as is_typed_mapping};
+pub use describe::FieldCapabilities;
 pub(crate) use field::{FieldKind, FieldMapping, IndexedValue, ip_term};
 pub(crate) use numeric::{CodeBounds, DateContext, NumericKind, real_code};
+pub(crate) use references::NestedOptions;
 pub use settings::SearchSettings;
 pub(crate) use walk::WalkEvent;
 
-use self::infer::DateDetection;
+use self::infer::TypeDetection;
+use self::template::DynamicTemplates;
 use crate::limits::{MAX_FIELD_DEPTH, MAX_PATH_BYTES};
 use crate::{Error, Result};
 
@@ -84,6 +93,9 @@ pub(crate) const ROUTING: &str = "_routing";
 pub(crate) const IGNORED: &str = "_ignored";
 pub(crate) const SEQ_NO: &str = "_seq_no";
 pub(crate) const PRIMARY_TERM: &str = "_primary_term";
+/// A key for [`Mapping::digest`], for the parts of a mapping that affect every document. No field
+/// can have this path.
+pub(crate) const EVERY_DOCUMENT: &str = ".";
 
 /// The metadata fields, which exist in every mapping.
 static METADATA: LazyLock<BTreeMap<&str, FieldMapping>> = LazyLock::new(|| {
@@ -111,8 +123,12 @@ enum MappingNode {
         /// True for the document itself, and for an inferred object with no declared object around
         /// it. The mode then comes from the document's type, and not from `dynamic`.
         follows_root: bool,
+        /// Set if each of the object's values is indexed as a document of its own.
+        nested: Option<NestedOptions>,
     },
     Field(FieldMapping),
+    /// Another name for the field at this path.
+    Alias(String),
 }
 
 /// The options at the top of a mapping, or of one type in a typed mapping.
@@ -120,7 +136,8 @@ enum MappingNode {
 struct RootOptions {
     dynamic: DynamicMode,
     requires_routing: bool,
-    date_detection: DateDetection,
+    detection: TypeDetection,
+    templates: DynamicTemplates,
 }
 
 impl Default for RootOptions {
@@ -128,7 +145,8 @@ impl Default for RootOptions {
         Self {
             dynamic: DynamicMode::Infer,
             requires_routing: false,
-            date_detection: DateDetection::default(),
+            detection: TypeDetection::default(),
+            templates: DynamicTemplates::default(),
         }
     }
 }
@@ -154,6 +172,10 @@ pub struct Mapping {
     root: RootOptions,
     /// Whether any document could be rejected.
     is_enforced: bool,
+    /// The number of nested objects.
+    nested_count: usize,
+    /// The node ids of the `constant_keyword` fields.
+    constants: Vec<usize>,
     declared: Arc<Map<String, Json>>,
     inferred: Vec<InferredField>,
     problems: Vec<MappingProblem>,
@@ -171,10 +193,9 @@ impl Mapping {
     /// errors are recorded as [problems](Self::problems), and a field with an unsupported type or
     /// option cannot be searched.
     pub fn new(declared: &[u8], inferred: &[InferredField], settings: SearchSettings) -> Self {
-        let mut mapping =
-            parse::parse(serde_json::from_slice(declared).unwrap_or_default(), settings);
-        inferred.iter().for_each(|field| mapping.add_inferred(field));
-        mapping
+        let mut declared = serde_json::from_slice(declared).unwrap_or_default();
+        definition::keep_defined_options(&mut declared, inferred);
+        parse::parse(declared, inferred, settings)
     }
 
     /// Returns the declared and the inferred fields together, in the form that clients see.
@@ -228,6 +249,12 @@ impl Mapping {
                 return Err(definition::type_change_error(path, from, to));
             }
             if let (MappingNode::Field(before), Some(after)) = (before, self.field(path))
+                && before.indexing.constant.is_some()
+                && before.indexing.constant != after.indexing.constant
+            {
+                return Err(Error::illegal(format!("Cannot update parameter [value] of [{path}]")));
+            }
+            if let (MappingNode::Field(before), Some(after)) = (before, self.field(path))
                 && let Some(lost) =
                     before.date_formats().find(|it| after.date_formats().all(|kept| kept != *it))
             {
@@ -236,15 +263,30 @@ impl Mapping {
                 )));
             }
         }
-        self.check_field_limit(old)
+        self.check_limits(old)
     }
 
-    /// A mapping that is already above the limit is accepted as long as it does not grow.
-    fn check_field_limit(&self, old: &Self) -> Result<()> {
-        if self.field_count() > old.field_count().max(self.settings.max_total_fields) {
+    /// A mapping that is already above a limit is accepted as long as it does not grow.
+    fn check_limits(&self, old: &Self) -> Result<()> {
+        let SearchSettings { max_total_fields, max_nested_fields, max_depth, .. } = self.settings;
+        if self.field_count() > old.field_count().max(max_total_fields) {
             return Err(self.too_many_fields());
         }
-        Ok(())
+        if self.nested_count > old.nested_count.max(max_nested_fields) {
+            return Err(Error::illegal(format!(
+                "Limit of nested fields [{max_nested_fields}] has been exceeded"
+            )));
+        }
+        // An object counts with the fields that it may get.
+        let is_too_deep =
+            |path: &&str| max_depth < MAX_FIELD_DEPTH && path.split('.').count() >= max_depth;
+        match self.objects().skip(1).filter(is_too_deep).find(|path| !old.nodes.contains_key(*path))
+        {
+            Some(path) => Err(Error::illegal(format!(
+                "Limit of mapping depth [{max_depth}] has been exceeded due to object field [{path}]"
+            ))),
+            None => Ok(()),
+        }
     }
 
     fn too_many_fields(&self) -> Error {
@@ -310,7 +352,7 @@ impl Mapping {
     pub(crate) fn field(&self, path: &str) -> Option<&FieldMapping> {
         match self.nodes.get(path) {
             Some(MappingNode::Field(field)) => Some(field),
-            Some(MappingNode::Object { .. }) => None,
+            Some(_) => None,
             None => METADATA.get(path),
         }
     }
@@ -341,7 +383,7 @@ impl Mapping {
     /// Rejects a field whose values cannot be compared across these mappings, such as a number in
     /// one and a keyword in another.
     pub(crate) fn check_comparable(mappings: &[&Self], path: &str) -> Result<()> {
-        let mut fields = mappings.iter().filter_map(|mapping| mapping.field(path));
+        let mut fields = mappings.iter().filter_map(|mapping| mapping.field(mapping.resolve(path)));
         let Some(first) = fields.next() else { return Ok(()) };
         match fields.find(|other| discriminant(other.kind()) != discriminant(first.kind())) {
             Some(other) => Err(Error::illegal(format!(
@@ -356,7 +398,7 @@ impl Mapping {
     pub(crate) fn fields(&self) -> impl Iterator<Item = (&str, &FieldMapping)> {
         self.nodes.iter().filter_map(|(path, node)| match node {
             MappingNode::Field(field) => Some((path.as_str(), field)),
-            MappingNode::Object { .. } => None,
+            _ => None,
         })
     }
 
@@ -382,6 +424,8 @@ impl Mapping {
             Some(MappingNode::Field(field)) => {
                 field.indexing.hash(&mut hasher);
                 field.multi_fields.iter().for_each(|node_id| self.path(*node_id).hash(&mut hasher));
+                self.nested_ancestors(path)
+                    .for_each(|it| self.nested_options(it).hash(&mut hasher));
             }
             Some(MappingNode::Object { dynamic, .. }) => {
                 (dynamic, self.settings.max_total_fields).hash(&mut hasher);
@@ -389,7 +433,12 @@ impl Mapping {
                 let is_child = |child: &&String| parent(child) == path;
                 self.nodes.keys().filter(is_child).for_each(|child| child.hash(&mut hasher));
             }
-            None => {}
+            None if path == EVERY_DOCUMENT => {
+                let constants = self.constants.iter().map(|node_id| self.path(*node_id));
+                let digests: BTreeMap<_, _> = constants.map(|it| (it, self.digest(it))).collect();
+                digests.hash(&mut hasher);
+            }
+            Some(MappingNode::Alias(_)) | None => {}
         }
         hasher.finalize()
     }
@@ -399,16 +448,19 @@ impl Mapping {
         self.settings.max_total_fields.saturating_sub(self.field_count())
     }
 
-    /// How many nodes a new field at `path` would add, including its missing parent objects.
-    pub(crate) fn new_node_count(&self, path: &str) -> usize {
-        ancestors(path).take_while(|path| !self.nodes.contains_key(*path)).count()
+    /// How many nodes a new field would add, including its multi-fields and its missing parents.
+    pub(crate) fn new_node_count(&self, field: &InferredField) -> usize {
+        let missing = ancestors(&field.path).take_while(|path| !self.nodes.contains_key(*path));
+        missing.count() + infer::inner_node_count(field)
     }
 }
 
 impl MappingNode {
     fn type_name(&self) -> &str {
         match self {
+            Self::Object { nested: Some(_), .. } => "nested",
             Self::Object { .. } => "object",
+            Self::Alias(_) => "alias",
             Self::Field(field) => &field.type_name,
         }
     }

@@ -3,12 +3,16 @@
 //! The parser records each problem and continues. That way all problems can be reported together,
 //! and a mapping that an older release stored unchecked can still be opened.
 
+use pawl_proto::InferredField;
 use serde_json::{Map, Value, json};
 
 use super::definition::{expect_object, is_typed, type_of};
+use super::field::CONSTANT_KEYWORD;
+use super::references::Reference;
+use super::template::DynamicTemplates;
 use super::{
-    DynamicMode, FieldKind, FieldMapping, Mapping, MappingNode, MappingProblem, RootOptions,
-    SearchSettings, parent, path_error,
+    DynamicMode, FieldKind, FieldMapping, Mapping, MappingNode, MappingProblem, NestedOptions,
+    RootOptions, SearchSettings, parent, path_error,
 };
 use crate::json::JsonOptions;
 use crate::{Error, Result};
@@ -21,26 +25,50 @@ const DYNAMIC_MODES: &[(&str, DynamicMode)] = &[
     ("strict", DynamicMode::Strict),
 ];
 
-struct MappingParser {
-    mapping: Mapping,
+struct MappingParser<'a> {
+    mapping: &'a mut Mapping,
     /// The JSON keys that lead to the current value.
     json_path: Vec<String>,
     /// The options of the type that is being parsed.
     root: RootOptions,
+    /// The references that have yet to be checked, each with its JSON path.
+    references: Vec<(Vec<String>, Reference)>,
 }
 
-pub(super) fn parse(definition: JsonObject, settings: SearchSettings) -> Mapping {
-    let mapping = Mapping {
+fn empty_mapping(settings: SearchSettings) -> Mapping {
+    Mapping {
         nodes: Default::default(),
         types: Default::default(),
         root: RootOptions::default(),
         is_enforced: false,
+        nested_count: 0,
+        constants: Vec::new(),
         declared: Default::default(),
         inferred: Vec::new(),
         problems: Vec::new(),
         settings,
-    };
-    let mut parser = MappingParser { mapping, json_path: Vec::new(), root: RootOptions::default() };
+    }
+}
+
+/// Adds one field or object to a mapping that already has its parent.
+pub(super) fn add_property(
+    mapping: &mut Mapping,
+    path: &str,
+    definition: &JsonObject,
+    dynamic: DynamicMode,
+) {
+    let mut parser = MappingParser::new(mapping);
+    parser.with_key("dynamic_templates", |parser| parser.parse_property(path, definition, dynamic));
+    parser.check_references();
+}
+
+pub(super) fn parse(
+    definition: JsonObject,
+    inferred: &[InferredField],
+    settings: SearchSettings,
+) -> Mapping {
+    let mut mapping = empty_mapping(settings);
+    let mut parser = MappingParser::new(&mut mapping);
     if is_typed(&definition) {
         parser.parse_object("", &JsonObject::new(), DynamicMode::Infer);
         // `_default_` is parsed first, because the other types inherit its routing and date
@@ -61,12 +89,37 @@ pub(super) fn parse(definition: JsonObject, settings: SearchSettings) -> Mapping
         }
     } else {
         let dynamic = parser.parse_object("", &definition, DynamicMode::Infer);
-        parser.mapping.root = RootOptions { dynamic, ..parser.root };
+        parser.mapping.root = RootOptions { dynamic, ..parser.root.clone() };
     }
-    Mapping { declared: definition.into(), ..parser.mapping }
+    // An alias may refer to an inferred field.
+    inferred.iter().for_each(|field| parser.mapping.add_inferred(field));
+    parser.check_references();
+    Mapping { declared: definition.into(), ..mapping }
 }
 
-impl MappingParser {
+impl<'a> MappingParser<'a> {
+    fn new(mapping: &'a mut Mapping) -> Self {
+        Self {
+            mapping,
+            json_path: Vec::new(),
+            root: RootOptions::default(),
+            references: Vec::new(),
+        }
+    }
+
+    /// Records a reference that the option `key` of the current definition makes.
+    fn add_reference(&mut self, key: &str, reference: Reference) {
+        self.references.push(([&self.json_path[..], &[key.into()]].concat(), reference));
+    }
+
+    fn check_references(&mut self) {
+        for (json_path, reference) in std::mem::take(&mut self.references) {
+            if let Err(error) = self.mapping.check_reference(&reference) {
+                self.mapping.problems.push(MappingProblem { json_path, error });
+            }
+        }
+    }
+
     /// Calls `read` with `key` appended to the JSON path, and records any error as a problem there.
     fn with_key(&mut self, key: &str, read: impl FnOnce(&mut Self) -> Result<()>) {
         self.json_path.push(key.into());
@@ -102,8 +155,14 @@ impl MappingParser {
     ) -> DynamicMode {
         let mut dynamic = inherited;
         let mut is_enabled = true;
+        let mut nested =
+            (!path.is_empty() && type_of(definition) == "nested").then(NestedOptions::default);
         self.for_each_option(path, definition, &["properties"], |parser, options| {
-            options.allow_only("type", &["object"])?;
+            options.allow_only("type", &[if nested.is_some() { "nested" } else { "object" }])?;
+            if let Some(nested) = &mut nested {
+                nested.in_parent |= options.parsed("include_in_parent")?.unwrap_or(false);
+                nested.in_root |= options.parsed("include_in_root")?.unwrap_or(false);
+            }
             dynamic = options.choice("dynamic", DYNAMIC_MODES)?.unwrap_or(dynamic);
             is_enabled &= options.parsed("enabled")?.unwrap_or(true);
             if path.is_empty() {
@@ -115,10 +174,11 @@ impl MappingParser {
         let dynamic = if is_enabled { dynamic } else { DynamicMode::Disabled };
         self.mapping.is_enforced |=
             matches!(dynamic, DynamicMode::Infer | DynamicMode::Strict) || !path.is_empty();
-        self.mapping
-            .nodes
-            .entry(path.into())
-            .or_insert(MappingNode::Object { dynamic, follows_root: path.is_empty() });
+        if !self.mapping.nodes.contains_key(path) {
+            let object = MappingNode::Object { dynamic, follows_root: path.is_empty(), nested };
+            self.mapping.nodes.insert(path.into(), object);
+            self.mapping.nested_count += usize::from(nested.is_some());
+        }
         if is_enabled {
             self.for_each_field(path, definition, "properties", |parser, path, child| {
                 parser.parse_property(path, child, dynamic)
@@ -168,9 +228,22 @@ impl MappingParser {
             ));
         }
         match type_of(definition) {
-            "object" => drop(self.parse_object(path, definition, dynamic)),
+            "object" | "nested" => drop(self.parse_object(path, definition, dynamic)),
+            "alias" => self.parse_alias(path, definition)?,
             _ => drop(self.parse_field(path, definition, false)?),
         }
+        Ok(())
+    }
+
+    fn parse_alias(&mut self, path: &str, definition: &JsonObject) -> Result<()> {
+        let definition = Value::Object(definition.clone());
+        let mut options = JsonOptions::new(path, &definition)?;
+        options.ignore(&["type"]);
+        let target = options.required_text("path")?.into_owned();
+        options.finish()?;
+        self.add_reference("path", Reference::Alias { path: path.into(), target: target.clone() });
+        self.mapping.is_enforced = true;
+        self.mapping.nodes.entry(path.into()).or_insert(MappingNode::Alias(target));
         Ok(())
     }
 
@@ -186,27 +259,35 @@ impl MappingParser {
             .map_err(|_| Error::unsupported(format!("the type [{name}] of the field [{path}]")));
         let mut field = FieldMapping {
             is_multi_field,
+            nested_depth: self.mapping.nested_ancestors(path).count(),
             ..FieldMapping::new(name, kind.clone().unwrap_or(FieldKind::Opaque))
         };
-        field.set_defaults(&self.mapping.settings);
 
         // A field with an option that cannot be applied would be indexed wrongly, so it becomes
         // unsearchable and accepts any value.
         let problems_before = self.mapping.problems.len();
         if kind.is_ok() {
-            let mut handled = vec!["type", "fields"];
-            handled.extend((definition.get("copy_to") == Some(&json!([]))).then_some("copy_to"));
-            self.for_each_option(path, definition, &handled, |_, options| {
-                field.set_option(options)
+            self.with_key("type", |parser| {
+                field.set_defaults(&parser.mapping.settings, definition)
             });
+            self.for_each_option(path, definition, &["type", "fields"], |parser, options| {
+                field.set_option(options, parser.mapping.settings.analysis())
+            });
+        }
+        for target in field.indexing.copy_to.clone() {
+            self.add_reference("copy_to", Reference::Copy { path: path.into(), target });
         }
 
         let is_false = |key| matches!(definition.get(key), Some(it) if it == false || it == "false" || it == "no");
         field.is_stored = definition.contains_key("store") && !is_false("store");
+        field.is_indexed = !is_false("index");
+        field.has_doc_values &= !is_false("doc_values");
+        field.indexing.tracks_presence = name == "binary"
+            && (field.is_stored
+                || definition.contains_key("doc_values") && !is_false("doc_values"));
         // Elasticsearch searches the column of a field that is not indexed, where there is one.
-        let has_column = !is_false("doc_values") && !matches!(field.kind(), FieldKind::Text { .. });
-        field.indexing.is_searchable &=
-            (!is_false("index") || has_column) && self.mapping.problems.len() == problems_before;
+        field.indexing.is_searchable &= (field.is_indexed || field.has_doc_values)
+            && self.mapping.problems.len() == problems_before;
         field.is_enforced &= self.mapping.problems.len() == problems_before;
 
         // Problems found from here on are reported too, but leave the field usable.
@@ -247,18 +328,23 @@ impl MappingParser {
             let reason = format!("the field [{path}] has different options in another type");
             self.with_key("type", |_| Err(Error::illegal(reason)));
         }
+        if name == CONSTANT_KEYWORD && !self.mapping.constants.contains(&node_id) {
+            self.mapping.constants.push(node_id);
+        }
         kind.map(|_| node_id)
     }
 
     fn parse_root_option(&mut self, options: &mut JsonOptions<'_>) -> Result<()> {
         // `_field_names` only chooses how Lucene answers `exists`.
         options.ignore(&["_meta", "_field_names"]);
-        options.allow_only("numeric_detection", &["false"])?;
+        if let Some(detects) = options.parsed("numeric_detection")? {
+            self.root.detection.detects_numbers = detects;
+        }
         if let Some(detects) = options.parsed::<bool>("date_detection")? {
-            self.root.date_detection.is_disabled = !detects;
+            self.root.detection.ignores_dates = !detects;
         }
         if let Some(formats) = options.take("dynamic_date_formats") {
-            self.root.date_detection.set_formats(formats)?;
+            self.root.detection.set_formats(formats)?;
         }
         for key in ["_source", "_all", "_routing"] {
             let Some(value) = options.take(key) else { continue };
@@ -274,12 +360,29 @@ impl MappingParser {
             }
             metadata_options.finish()?;
         }
-        match options.take("dynamic_templates") {
-            Some(templates) if *templates != json!([]) => {
-                Err(Error::unsupported("[dynamic_templates]"))
-            }
-            _ => Ok(()),
+        if let Some(templates) = options.take("dynamic_templates") {
+            self.root.templates = DynamicTemplates::parse(templates)?;
+            self.root.templates.samples().try_for_each(|it| self.check_template(&it))?;
         }
+        Ok(())
+    }
+
+    /// Rejects a dynamic template that is invalid for every type of value that it matches. It would
+    /// otherwise fail only when a document is written.
+    fn check_template(&self, samples: &[JsonObject]) -> Result<()> {
+        let mut first_error = None;
+        for definition in samples {
+            let mut mapping = empty_mapping(self.mapping.settings.clone());
+            let mut parser = MappingParser::new(&mut mapping);
+            parser.parse_object("", &JsonObject::new(), DynamicMode::Infer);
+            let name = "dynamic_templates";
+            parser.with_key(name, |parser| {
+                parser.parse_property(name, definition, DynamicMode::Infer)
+            });
+            let Some(problem) = mapping.problems.pop() else { return Ok(()) };
+            first_error.get_or_insert(problem.error);
+        }
+        first_error.map_or(Ok(()), Err)
     }
 }
 

@@ -5,9 +5,9 @@
 
 use serde_json::Value as Json;
 
-use super::walk::unquote;
 use super::{FieldKind, IndexedValue, Mapping, NumericKind, parent};
 use crate::scalar;
+use crate::tokens::unquote;
 
 impl Mapping {
     /// Yields the path of each stored field, and the path of its values in the source.
@@ -22,7 +22,7 @@ impl Mapping {
         let unquoted = (token != b"null").then(|| unquote(token));
         let text = unquoted.as_deref().or(field.indexing.null_value.as_deref())?;
         Some(match (field.parse_value(text, token.starts_with(b"\""), true).ok()?, field.kind()) {
-            (_, FieldKind::Opaque | FieldKind::Text { .. }) => text.into(),
+            (_, FieldKind::Opaque | FieldKind::GeoPoint | FieldKind::Text { .. }) => text.into(),
             (IndexedValue::Term(term), kind) => kind.render(&scalar::bytes(&term)),
             (IndexedValue::Code(code), FieldKind::Number(numeric))
                 if let Some(date) = numeric.print_date(code, None) =>

@@ -3,7 +3,6 @@
 //! Both the check before a write and the segment builder consume these events. The walk reads
 //! tokens directly from the source, without building a JSON tree.
 
-use std::borrow::Cow;
 use std::ops::ControlFlow;
 
 use foldhash::fast::FixedState;
@@ -11,13 +10,14 @@ use indexmap::IndexSet;
 use pawl_proto::InferredField;
 use pawl_proto::inferred_field::Type;
 
+use super::field::CONSTANT_KEYWORD;
 use super::{
     DynamicMode, FieldKind, FieldMapping, IndexedValue, Mapping, MappingNode, RootOptions, infer,
     parent, path_error,
 };
 use crate::Error;
 use crate::limits::MAX_PATH_BYTES;
-use crate::tokens::Tokens;
+use crate::tokens::{Token, Tokens, unquote};
 
 /// The maximum length of a value that is quoted in an error.
 const MAX_PREVIEW_BYTES: usize = 100;
@@ -26,14 +26,19 @@ const MAX_PREVIEW_BYTES: usize = 100;
 /// so a segment that holds the document depends on that node.
 #[derive(Debug)]
 pub(crate) enum WalkEvent<'a> {
-    /// The value is valid for its field.
-    Value { node_id: usize, field: &'a FieldMapping, value: IndexedValue<'a> },
+    /// The value is valid for its field. `text` is what it was parsed from.
+    Value { node_id: usize, field: &'a FieldMapping, value: IndexedValue<'a>, text: &'a str },
     /// The value cannot be indexed. If there is a `rejection`, a write that contains it fails.
     Incompatible { node_id: Option<usize>, path: &'a str, rejection: Option<ValueRejection<'a>> },
     /// The mapping says not to index the value.
     Skipped { node_id: usize },
     /// The value's field must first be inferred or widened.
     NewField(InferredField),
+    /// A nested document begins. The events up to the matching `LeaveNested` are inside it.
+    EnterNested { node_id: usize },
+    /// A nested document ends. `source` is its object. If the document was only implied by a name
+    /// with dots, `source` is the value, and `implied_name` is the rest of that name.
+    LeaveNested { source: &'a [u8], implied_name: Option<&'a str> },
 }
 
 /// The reason that a value causes its document to be rejected.
@@ -53,6 +58,12 @@ struct Walker<'a> {
     path: String,
     root: &'a RootOptions,
     is_check_only: bool,
+    /// Whether `on_event` has returned `Break`.
+    is_stopped: bool,
+    /// Whether the current value came by `copy_to`, and so is not copied again.
+    is_copy: bool,
+    /// The number of nested documents so far.
+    nested_count: usize,
     /// The number of unmapped values seen so far. It shows whether an object contained any.
     new_values: usize,
     /// The paths already reported as `NewField`, so that each is reported only once.
@@ -78,15 +89,19 @@ impl Mapping {
             path: String::new(),
             root: self.root(doc_type),
             is_check_only,
+            is_stopped: false,
+            is_copy: false,
+            nested_count: 0,
             new_values: 0,
             requested_fields: IndexSet::default(),
             on_event,
         };
         walker.visit_object(0);
+        walker.report_constants("");
     }
 }
 
-impl Walker<'_> {
+impl<'a> Walker<'a> {
     /// Returns the mode of an object, or `None` if the node is a field.
     fn dynamic_mode(&self, node_id: usize) -> Option<DynamicMode> {
         let MappingNode::Object { dynamic, follows_root, .. } = self.mapping.nodes[node_id] else {
@@ -96,7 +111,8 @@ impl Walker<'_> {
     }
 
     fn report(&mut self, event: WalkEvent<'_>) {
-        if (self.on_event)(event).is_break() {
+        self.is_stopped = self.is_stopped || (self.on_event)(event).is_break();
+        if self.is_stopped {
             // With no input left, every level of the recursion returns.
             self.tokens = Tokens(&[]);
         }
@@ -113,10 +129,61 @@ impl Walker<'_> {
     fn visit_object(&mut self, node_id: usize) {
         match self.tokens.peek() {
             _ if self.dynamic_mode(node_id) == Some(DynamicMode::Disabled) => self.skip(node_id),
+            Some(b'{')
+                if matches!(
+                    self.mapping.nodes[node_id],
+                    MappingNode::Object { nested: Some(_), .. }
+                ) =>
+            {
+                self.visit_nested(node_id, None, Self::visit_fields);
+            }
             Some(b'{') => self.visit_fields(),
             Some(b'[') => self.visit_items(|walker| walker.visit_object(node_id)),
             Some(b'n') => drop(self.tokens.take_value()),
             _ => self.skip_incompatible(node_id, "an object was expected"),
+        }
+    }
+
+    /// Calls `visit` inside a new document of the nested object `node_id`.
+    fn visit_nested(
+        &mut self,
+        node_id: usize,
+        implied_name: Option<&str>,
+        visit: impl FnOnce(&mut Self),
+    ) {
+        let path = self.mapping.path(node_id);
+        let limit = self.mapping.settings.max_nested_objects;
+        self.nested_count += 1;
+        if self.is_check_only && self.nested_count > limit {
+            let reason = format!(
+                "The number of nested documents has exceeded the allowed limit of [{limit}]. This limit \
+                 can be set by changing the [index.mapping.nested_objects.limit] index level setting."
+            );
+            let error = Error::invalid("mapper_parsing_exception", reason);
+            let rejection = Some(ValueRejection { error, value: b"", is_allowed_if_stored: false });
+            self.report(WalkEvent::Incompatible { node_id: None, path, rejection });
+        }
+
+        self.report(WalkEvent::EnterNested { node_id });
+        self.tokens.peek();
+        let start = self.tokens.0;
+        visit(self);
+        self.report_constants(path);
+        let source = &start[..start.len() - self.tokens.0.len()];
+        self.report(WalkEvent::LeaveNested { source, implied_name });
+    }
+
+    /// Reports the values of the `constant_keyword` fields of the document that is ending.
+    fn report_constants(&mut self, scope: &str) {
+        let mapping = self.mapping;
+        for &node_id in if self.is_check_only { &[][..] } else { &mapping.constants } {
+            if let MappingNode::Field(field) = &mapping.nodes[node_id]
+                && let Some(constant) = &field.indexing.constant
+                && mapping.nested_scope(mapping.path(node_id)) == scope
+            {
+                let value = IndexedValue::Term(constant.as_bytes().into());
+                self.report(WalkEvent::Value { node_id, field, value, text: constant });
+            }
         }
     }
 
@@ -137,33 +204,97 @@ impl Walker<'_> {
             // A path that is too long is invalid whatever follows, so the rest is not copied.
             let remaining_bytes = (MAX_PATH_BYTES + 1).saturating_sub(walker.path.len());
             walker.path += &name[..name.ceil_char_boundary(remaining_bytes)];
-            match walker.mapping.nodes.get_full(&walker.path) {
-                Some((node_id, _, MappingNode::Object { .. })) => walker.visit_object(node_id),
-                Some((node_id, _, MappingNode::Field(field))) if !field.is_multi_field => {
-                    walker.visit_field(node_id, field)
-                }
-                _ => walker.visit_unmapped(),
+            match walker.mapping.nested_count {
+                0 => walker.visit_path(),
+                _ => walker.visit_dotted_name(parent_len + 1),
             }
             walker.path.truncate(parent_len);
         });
     }
 
-    /// Consumes a value whose path is mapped as `field`, and passes it to the multi-fields too.
+    /// Consumes the value of the current path. A dot after the offset `from` is part of the field's
+    /// name, and may imply a nested document, as in `{"variants.colour":"red"}`.
+    fn visit_dotted_name(&mut self, from: usize) {
+        let nested_at = |(end, _): (usize, &str)| {
+            let path = self.path.get(..end).filter(|_| end >= from)?;
+            self.mapping.nested_options(path)?;
+            Some((end, self.mapping.nodes.get_index_of(path)?))
+        };
+        match self.path.match_indices('.').find_map(nested_at) {
+            Some((end, node_id)) => {
+                let rest = self.path[end + 1..].to_owned();
+                self.visit_nested(node_id, Some(&rest), |walker| walker.visit_dotted_name(end + 1));
+            }
+            None => self.visit_path(),
+        }
+    }
+
+    /// Consumes the value of the current path.
+    fn visit_path(&mut self) {
+        match self.mapping.nodes.get_full(&self.path) {
+            Some((node_id, _, MappingNode::Object { .. })) => self.visit_object(node_id),
+            Some((node_id, _, MappingNode::Field(field))) if !field.is_multi_field => {
+                self.visit_field(node_id, field)
+            }
+            Some((node_id, _, MappingNode::Alias(_))) => {
+                self.skip_incompatible(node_id, "a field alias cannot be written to")
+            }
+            _ => self.visit_unmapped(),
+        }
+    }
+
+    /// Consumes a value whose path is mapped as `field`, and passes it to the multi-fields and the
+    /// `copy_to` targets too.
     fn visit_field(&mut self, node_id: usize, field: &FieldMapping) {
+        let is_point = *field.kind() == FieldKind::GeoPoint;
         match self.tokens.peek() {
-            _ if *field.kind() == FieldKind::Opaque => self.skip(node_id),
-            Some(b'[') => self.visit_items(|walker| walker.visit_field(node_id, field)),
-            Some(b'{') => self.skip_incompatible(node_id, "an object was not expected"),
+            _ if *field.kind() == FieldKind::Opaque && !field.indexing.tracks_presence => {
+                self.skip(node_id)
+            }
+            Some(b'[') if !(is_point && self.is_at_coordinates()) => {
+                self.visit_items(|walker| walker.visit_field(node_id, field))
+            }
+            Some(b'{') if !is_point => {
+                self.skip_incompatible(node_id, "an object was not expected")
+            }
             _ => {
                 let token = self.tokens.take_value();
-                if self.is_check_only && self.trivially_accepts(field, token) {
-                    return;
+                if !(self.is_check_only && self.trivially_accepts(field, token)) {
+                    let text = (token != b"null").then(|| unquote(token));
+                    for node_id in
+                        std::iter::once(node_id).chain(field.multi_fields.iter().copied())
+                    {
+                        self.visit_value(node_id, text.as_deref(), token);
+                    }
                 }
-                let text = (token != b"null").then(|| unquote(token));
-                for node_id in std::iter::once(node_id).chain(field.multi_fields.iter().copied()) {
-                    self.visit_value(node_id, text.as_deref(), token);
+                if !self.is_copy {
+                    field.indexing.copy_to.iter().for_each(|target| self.copy(token, target));
                 }
             }
+        }
+    }
+
+    /// Whether the next value, an array, starts with a number. It is then one point, and not a list.
+    fn is_at_coordinates(&self) -> bool {
+        let mut ahead = Tokens(self.tokens.0);
+        ahead.next();
+        matches!(ahead.peek(), Some(b'-' | b'0'..=b'9'))
+    }
+
+    /// Visits `token` again, as if it were the value of `target`.
+    fn copy(&mut self, token: &'a [u8], target: &str) {
+        // A field that was inferred later can make a copy invalid.
+        if self.is_stopped || self.mapping.check_copy(&self.path, target).is_err() {
+            return;
+        }
+        let path = std::mem::replace(&mut self.path, target.into());
+        let rest = std::mem::replace(&mut self.tokens, Tokens(token));
+        self.is_copy = true;
+        self.visit_path();
+        self.is_copy = false;
+        self.path = path;
+        if !self.is_stopped {
+            self.tokens = rest;
         }
     }
 
@@ -175,6 +306,11 @@ impl Walker<'_> {
     fn visit_value(&mut self, node_id: usize, text: Option<&str>, token: &[u8]) {
         let MappingNode::Field(field) = &self.mapping.nodes[node_id] else { return };
         let text = text.or(field.indexing.null_value.as_deref());
+        if let Some(text) = text
+            .filter(|_| field.indexing.constant.is_none() && field.type_name == CONSTANT_KEYWORD)
+        {
+            return self.request_field(infer::constant(self.mapping.path(node_id), text));
+        }
         let is_already_stored = !self.is_check_only;
         // With `ignore_malformed`, a stored value may have been accepted as malformed. It is judged
         // like a new value, so that it cannot force a widening.
@@ -191,7 +327,12 @@ impl Walker<'_> {
         };
         match parsed {
             Ok(IndexedValue::Ignored) => self.report_incompatible(node_id, None),
-            Ok(value) => self.report(WalkEvent::Value { node_id, field, value }),
+            Ok(value) => self.report(WalkEvent::Value {
+                node_id,
+                field,
+                value,
+                text: text.unwrap_or_default(),
+            }),
             Err(cause) => self
                 .report_incompatible(node_id, self.rejection(node_id, token, &cause.to_string())),
         }
@@ -223,6 +364,11 @@ impl Walker<'_> {
                     ValueRejection { error, value, is_allowed_if_stored: false },
                 );
             }
+            // The value is visited again once the object is in the mapping.
+            Some(DynamicMode::Infer) if let Some(object) = self.templated_object(node_id) => {
+                let value = self.tokens.take_value();
+                self.add_field(node_id, object, value);
+            }
             Some(DynamicMode::Infer) => {
                 let before = self.new_values;
                 self.infer(node_id);
@@ -235,6 +381,25 @@ impl Walker<'_> {
             }
             Some(_) => self.skip(node_id),
         }
+    }
+
+    /// Returns the outermost unmapped object of the current value that a dynamic template matches:
+    /// one that a name with dots implies, or else the value itself.
+    fn templated_object(&self, parent_id: usize) -> Option<InferredField> {
+        if self.root.templates.is_empty() {
+            return None;
+        }
+        let mut ahead = Tokens(self.tokens.0);
+        let first = ahead.find(|it| !matches!(it, Token::Open(b'[') | Token::Scalar(b"null")));
+        let is_object =
+            first == Some(Token::Open(b'{')) && Tokens(self.tokens.0).peek() != Some(b'n');
+        let mapped_len = self.mapping.path(parent_id).len();
+        let implied =
+            self.path.match_indices('.').map(|(end, _)| end).filter(|end| *end > mapped_len);
+        let mut ends = implied.chain(is_object.then_some(self.path.len()));
+        ends.find_map(|end| {
+            self.root.templates.apply(&infer::new_field(&self.path[..end], Type::Object))
+        })
     }
 
     /// Consumes an unmapped value, and requests the fields that it needs.
@@ -260,8 +425,9 @@ impl Walker<'_> {
                     &self.path,
                     token,
                     &unquote(token),
-                    &self.root.date_detection,
+                    &self.root.detection,
                 );
+                let field = self.root.templates.apply(&field).unwrap_or(field);
                 self.add_field(parent_id, field, token);
             }
         }
@@ -281,14 +447,13 @@ impl Walker<'_> {
         self.new_values += 1;
         let mapping = self.mapping;
         let path = self.path.as_str();
-        let is_text = field.r#type() == Type::Text;
         let (node_id, error) = if let Some(reason) = path_error(path) {
             let name = &path[..path.floor_char_boundary(MAX_PREVIEW_BYTES)];
             (
                 None,
                 Error::invalid("mapper_parsing_exception", format!("the field [{name}] {reason}")),
             )
-        } else if mapping.new_node_count(path) + usize::from(is_text) > mapping.remaining_fields() {
+        } else if mapping.new_node_count(&field) > mapping.remaining_fields() {
             (Some(parent_id), mapping.too_many_fields())
         } else {
             return self.request_field(field);
@@ -330,12 +495,12 @@ impl Walker<'_> {
 
     /// Builds the rejection for an incompatible value, or returns `None` if the field tolerates
     /// them.
-    fn rejection<'a>(
+    fn rejection<'v>(
         &self,
         node_id: usize,
-        token: &'a [u8],
+        token: &'v [u8],
         cause: &str,
-    ) -> Option<ValueRejection<'a>> {
+    ) -> Option<ValueRejection<'v>> {
         let (path, node) = self.mapping.nodes.get_index(node_id)?;
         let is_enforced = !matches!(node, MappingNode::Field(field) if !field.is_enforced);
         is_enforced.then(|| {
@@ -351,14 +516,5 @@ impl Walker<'_> {
                 is_allowed_if_stored: true,
             }
         })
-    }
-}
-
-/// Returns the unescaped text of a JSON string, or any other scalar as it is spelt.
-pub(super) fn unquote(token: &[u8]) -> Cow<'_, str> {
-    match token {
-        [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => String::from_utf8_lossy(inner),
-        [b'"', ..] => serde_json::from_slice::<String>(token).unwrap_or_default().into(),
-        _ => String::from_utf8_lossy(token),
     }
 }

@@ -1,5 +1,5 @@
-//! Term-level queries, whose values are not analyzed: `term`, `terms`, `ids`, `prefix`, `wildcard`
-//! and `range`.
+//! Term-level queries, whose values are not analyzed: `term`, `terms`, `ids`, `prefix`, `wildcard`,
+//! `regexp` and `range`.
 
 use std::borrow::Cow;
 use std::ops::Bound;
@@ -7,6 +7,7 @@ use std::ops::Bound;
 use serde_json::Value;
 
 use super::leaves::WildcardElement;
+use super::regexp::RegexpSyntax;
 use super::{Occur, QueryCompiler, QueryPlan};
 use crate::date::{self, DateFormat};
 use crate::json::{self, JsonOptions};
@@ -61,13 +62,24 @@ impl QueryCompiler<'_> {
                     true,
                 )
             }
-            (_, Some(field)) if matches!(field.kind(), FieldKind::Text { .. }) => {
-                let path = path.into();
-                let has_norms = field.has_norms;
-                Ok(QueryPlan::Phrase { path, terms: vec![value.into()], slop: 0, has_norms })
-            }
-            _ => self.terms_plan(path, &[value], &DateContext::at(self.spec.now_ms)),
+            _ => self.term_plan(path, &[value.into()], &DateContext::at(self.spec.now_ms)),
         }
+    }
+
+    pub(super) fn regexp_query(
+        &self,
+        path: &str,
+        options: &mut JsonOptions<'_>,
+    ) -> Result<QueryPlan> {
+        let pattern = options.required_text("value")?;
+        let mut syntax = RegexpSyntax::from_flags(&options.text("flags")?.unwrap_or_default())?;
+        syntax.ignores_case = self.flag(options, "case_insensitive")?.unwrap_or(false);
+        options.allow_only("rewrite", &["constant_score", "constant_score_blended"])?;
+        // The Java client spells the default flags as a number.
+        options.allow_only("flags_value", &["255", "65535"])?;
+        // The expression is never turned into a deterministic automaton as a whole.
+        options.ignore(&["max_determinized_states"]);
+        self.regexp_plan(path, &pattern, syntax)
     }
 
     pub(super) fn terms(&mut self, options: &mut JsonOptions<'_>) -> Result<QueryPlan> {
@@ -104,12 +116,13 @@ impl QueryCompiler<'_> {
     }
 
     fn terms_from_json(&self, path: &str, values: &[Value]) -> Result<QueryPlan> {
-        let path = if path == DOC_TYPE { self.mapping.type_path() } else { path };
+        let path =
+            if path == DOC_TYPE { self.mapping.type_path() } else { self.mapping.resolve(path) };
         let count = values.len();
         let limit = self.mapping.settings().max_terms_count;
         // The limit is an index setting, so it cannot be applied while a query is only being
         // validated.
-        if count > limit && !self.index.is_empty() && path != ID {
+        if count > limit && !self.is_validating() && path != ID {
             return Err(Error::illegal(format!(
                 "The number of terms [{count}] used in the Terms Query request has exceeded the \
                  allowed maximum of [{limit}]. This maximum can be set by changing the \

@@ -4,13 +4,15 @@
 //! be wrong for a field that documents do have but the index does not. So no query may reach an
 //! `unsearchable` field, and an update or delete by query may not name a disabled object.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
+use serde_json::Value;
 
 use super::plan::TermField;
-use super::{Occur, QueryCompiler, QueryPlan, matches_pattern, parse_boost};
+use super::{Occur, QueryCompiler, QueryPlan, parse_boost};
 use crate::json::{self, JsonOptions};
 use crate::limits::MAX_CLAUSES;
-use crate::mapping::{FieldMapping, IGNORED, INDEX};
+use crate::mapping::{FieldKind, FieldMapping, IGNORED, INDEX};
+use crate::pattern::matches_pattern;
 use crate::{Error, Result};
 
 /// Metadata that some version of Elasticsearch has for every document, and Pawl does not index.
@@ -46,7 +48,7 @@ impl<'a> QueryCompiler<'a> {
         // While a query is only being validated, it is not known whether the index maps such a
         // name.
         if UNSUPPORTED_METADATA.contains(&path)
-            && !self.index.is_empty()
+            && !self.is_validating()
             && self.mapping.field(path).is_none()
         {
             return Err(Error::unsupported(format!("this query on the field [{path}]")));
@@ -94,6 +96,12 @@ impl<'a> QueryCompiler<'a> {
         if !listed.is_empty() && !default.is_empty() {
             return Err(Error::parsing("specify [fields] or [default_field], not both"));
         }
+        if listed.iter().any(Value::is_null) {
+            return Err(Error::parsing(format!(
+                "[{}] field name in [fields] cannot be null",
+                options.what()
+            )));
+        }
         let names = listed.iter().chain(default).map(|name| Ok(json::text("fields", name)?.into()));
         let mut names: Vec<String> = names.collect::<Result<_>>()?;
         if names.is_empty() {
@@ -128,22 +136,44 @@ impl<'a> QueryCompiler<'a> {
     pub(super) fn expand_pattern(&self, pattern: &str) -> BoostedFields {
         let pattern = if pattern == "_all" { "*" } else { pattern };
         if !pattern.contains('*') {
-            return vec![(pattern.into(), 1.0)];
+            return vec![(self.mapping.resolve(pattern).into(), 1.0)];
         }
-        let fields = self.mapping.fields();
-        let matching = fields
-            .filter(|(path, field)| field.indexing.is_searchable && matches_pattern(pattern, path));
+        let takes_text = |field: &FieldMapping| {
+            field.indexing.is_searchable && *field.kind() != FieldKind::GeoPoint
+        };
+        let matching = self
+            .fields_matching(|name| matches_pattern(pattern, name))
+            .filter(|(_, field)| takes_text(field));
         let paths = self.unindexed_paths(pattern).chain(matching.map(|(path, _)| path));
         paths.map(|path| (path.into(), 1.0)).collect()
     }
 
+    /// Yields each field that `is_named` by its own path or by an alias, once.
+    fn fields_matching(
+        &self,
+        is_named: impl Fn(&str) -> bool,
+    ) -> impl Iterator<Item = (&'a str, &'a FieldMapping)> {
+        let mapping = self.mapping;
+        let named = mapping.named_fields().filter(|(name, ..)| is_named(name));
+        let paths: IndexSet<&str, foldhash::fast::FixedState> =
+            named.map(|(_, node_id, _)| mapping.path(node_id)).collect();
+        paths.into_iter().filter_map(|path| Some((path, mapping.field(path)?)))
+    }
+
     /// Compiles an `exists` query. `pattern` may name an object, and may have wildcards.
     pub(super) fn exists(&self, pattern: &str) -> Result<QueryPlan> {
-        if pattern == INDEX {
-            return Ok(QueryPlan::MatchAll);
-        }
-        if !pattern.contains('*') {
-            self.searchable_field(pattern)?;
+        let pattern = self.mapping.resolve(pattern);
+        match self.mapping.field(pattern) {
+            Some(field) if field.indexing.tracks_presence => {
+                return Ok(QueryPlan::Exists { path: pattern.into() });
+            }
+            _ if pattern == INDEX => return Ok(QueryPlan::MatchAll),
+            None if pattern == "_version" => return Ok(QueryPlan::MatchAll),
+            None if pattern == "_source" => {
+                return Err(Error::incompatible("The _source field is not searchable"));
+            }
+            _ if !pattern.contains('*') => drop(self.searchable_field(pattern)?),
+            _ => {}
         }
 
         let children_pattern = format!("{pattern}.*");
@@ -154,7 +184,7 @@ impl<'a> QueryCompiler<'a> {
             None => {
                 let widest = if pattern.contains('*') { pattern } else { &children_pattern };
                 self.unindexed_paths(widest).try_for_each(|path| self.check_indexed(path))?;
-                let fields = self.mapping.fields().filter(|(path, _)| is_named(path));
+                let fields = self.fields_matching(is_named);
                 let objects = self.mapping.objects().filter(|path| is_named(path));
                 (fields.collect(), objects.chain([pattern]).collect())
             }
@@ -162,7 +192,9 @@ impl<'a> QueryCompiler<'a> {
 
         // Elasticsearch finds a stored field even if it is not indexed. Pawl cannot, so it rejects
         // the query.
-        for (path, _) in fields.iter().filter(|(_, field)| field.is_stored) {
+        for (path, _) in
+            fields.iter().filter(|(_, field)| field.is_stored && !field.indexing.tracks_presence)
+        {
             self.searchable_field(path)?;
         }
 
@@ -171,8 +203,10 @@ impl<'a> QueryCompiler<'a> {
         // such values to be ignored.
         let strict = fields.iter().filter(|(_, field)| field.indexes_every_write());
         let terms = strict.map(|(path, _)| *path).chain(others).map(Vec::from).collect();
-        let incompatible =
-            QueryPlan::Terms { field: TermField { path: IGNORED.into(), is_text: false }, terms };
+        let incompatible = QueryPlan::Terms {
+            field: TermField { path: IGNORED.into(), is_text: false, has_norms: false },
+            terms,
+        };
         let indexed = fields.iter().map(|(path, _)| QueryPlan::Exists { path: (*path).into() });
         Ok(QueryPlan::join(Occur::Should, indexed.chain([incompatible])).constant_score())
     }

@@ -3,16 +3,17 @@
 use std::ops::Bound;
 
 use ipnet::IpNet;
-use regex::bytes::Regex;
+use pawl_analysis::Analyzer;
 
-use super::{Occur, QueryCompiler, QueryPlan, TermField, matches_pattern};
-use crate::analyzer::lowercase;
+use super::regexp::{self, RegexpSyntax};
+use super::{Occur, QueryCompiler, QueryPlan, TermField, TermPattern};
 use crate::index::numeric_term;
 use crate::json::legacy_boolean;
-use crate::limits::MAX_PATTERN_CHARS;
+use crate::limits::{MAX_PATTERN_CHARS, MAX_REGEXPS};
 use crate::mapping::{
     CodeBounds, DateContext, FieldKind, FieldMapping, ID, INDEX, NumericKind, ip_term,
 };
+use crate::pattern::matches_pattern;
 use crate::{Error, Result};
 
 /// A part of a wildcard pattern.
@@ -40,8 +41,22 @@ impl WildcardElement {
         text.chars().map(Self::Char).chain([Self::AnyString]).collect()
     }
 
-    pub fn lowercase(self) -> Self {
-        self.as_char().map_or(self, |it| Self::Char(lowercase(it)))
+    /// Normalises each run of literal characters.
+    pub fn normalize(pattern: &[Self], normalizer: Option<&Analyzer>) -> Vec<Self> {
+        let runs =
+            pattern.chunk_by(|one, other| one.as_char().is_some() && other.as_char().is_some());
+        let normalize = |run: &[Self]| match run
+            .iter()
+            .map(|it| it.as_char())
+            .collect::<Option<String>>()
+            .zip(normalizer)
+        {
+            Some((text, normalizer)) => {
+                normalizer.normalize(&text).chars().map(Self::Char).collect()
+            }
+            None => run.to_vec(),
+        };
+        runs.flat_map(normalize).collect()
     }
 
     pub fn as_char(self) -> Option<char> {
@@ -121,6 +136,7 @@ impl QueryCompiler<'_> {
                         pattern: None,
                     });
                 }
+                FieldKind::GeoPoint => return Err(needs_geo_query(path)),
                 kind => terms.push(kind.term(value).map_err(field_error(path))?.into_owned()),
             }
         }
@@ -155,6 +171,10 @@ impl QueryCompiler<'_> {
         }
         if (lower, upper) == (Bound::Unbounded, Bound::Unbounded) {
             return self.exists(path);
+        }
+
+        if *field.kind() == FieldKind::GeoPoint {
+            return Err(needs_geo_query(path));
         }
 
         let FieldKind::Number(numeric) = field.kind() else {
@@ -205,61 +225,123 @@ impl QueryCompiler<'_> {
                 "a pattern may have at most {MAX_PATTERN_CHARS} characters"
             )));
         }
-        let Some(field) = self.searchable_field(path)? else { return Ok(QueryPlan::MatchNone) };
-        if path == ID || !matches!(field.kind(), FieldKind::Keyword { .. } | FieldKind::Text { .. })
-        {
-            return Err(Error::incompatible(format!(
-                "Can only use prefix and wildcard queries on keyword and text fields - not on \
-                 [{path}] which is of type [{}]",
-                if path == ID { ID } else { &field.type_name }
-            )));
-        }
+        let Some(field) = self.string_field(path, "prefix and wildcard")? else {
+            return Ok(QueryPlan::MatchNone);
+        };
+        let wildcard = WildcardElement::normalize(wildcard, normalizer(field));
+        let prefix: String =
+            wildcard.iter().map_while(|it| it.as_char().filter(|_| !ignores_case)).collect();
 
-        let lowercases = *field.kind() == FieldKind::Keyword { lowercases: true };
-        let wildcard: Vec<_> =
-            wildcard.iter().map(|it| if lowercases { it.lowercase() } else { *it }).collect();
+        // A pure prefix query needs no regular expression.
+        if wildcard[prefix.chars().count()..] == [WildcardElement::AnyString] && path != INDEX {
+            return Ok(prefix_range(path, field, &prefix, None));
+        }
         let expression = wildcard.iter().map(|element| match element {
-            // As in Lucene, case-insensitive matching applies only to ASCII letters.
-            WildcardElement::Char(ch) if ignores_case && ch.is_ascii_alphabetic() => {
-                format!("[{}{}]", ch.to_ascii_lowercase(), ch.to_ascii_uppercase())
-            }
-            WildcardElement::Char(ch) => regex::escape(ch.encode_utf8(&mut [0; 4])),
+            WildcardElement::Char(char) => regexp::literal(*char, ignores_case),
             WildcardElement::AnyChar => ".".into(),
             WildcardElement::AnyString => ".*".into(),
         });
-        let pattern = || {
-            Regex::new(&format!("(?s)^{}$", expression.collect::<String>())).map_err(Error::illegal)
-        };
-        if path == INDEX {
-            let pattern = pattern()?;
-            let is_named = self.index_names().any(|name| pattern.is_match(name.as_bytes()));
-            return Ok(QueryPlan::match_all_if(is_named));
-        }
+        Ok(self.term_pattern_plan(path, field, TermPattern::new(&[expression.collect()], prefix)?))
+    }
 
-        // Only the terms that start with the pattern's literal prefix are scanned. A pure prefix
-        // query needs no regular expression at all.
-        let prefix_len =
-            if ignores_case { 0 } else { wildcard.iter().map_while(|it| it.as_char()).count() };
-        let prefix = wildcard[..prefix_len]
-            .iter()
-            .filter_map(|it| it.as_char())
-            .collect::<String>()
-            .into_bytes();
-        // UTF-8 never contains the byte 0xFF, so this is above every term with the prefix.
-        let upper = Bound::Excluded([&prefix[..], &[0xFF]].concat());
-        let pattern =
-            (wildcard[prefix_len..] != [WildcardElement::AnyString]).then(pattern).transpose()?;
-        Ok(QueryPlan::TermRange {
-            field: term_field(path, field),
-            lower: Bound::Included(prefix),
-            upper,
-            pattern,
-        })
+    pub(super) fn regexp_plan(
+        &self,
+        path: &str,
+        expression: &str,
+        syntax: RegexpSyntax,
+    ) -> Result<QueryPlan> {
+        // The limit is an index setting, so an expression cannot be validated without an index.
+        if self.is_validating() {
+            return Ok(QueryPlan::MatchNone);
+        }
+        let (length, limit) =
+            (expression.encode_utf16().count(), self.mapping.settings().max_regex_length);
+        if length > limit {
+            return Err(Error::illegal(format!(
+                "The length of regex [{length}] used in the Regexp Query request has exceeded the allowed \
+                 maximum of [{limit}]. This maximum can be set by changing the [index.max_regex_length] \
+                 index level setting."
+            )));
+        }
+        let Some(field) = self.string_field(path, "regexp")? else {
+            return Ok(QueryPlan::MatchNone);
+        };
+        let expression = normalizer(field).map_or(expression.into(), |it| it.normalize(expression));
+        let key = (expression.into_owned(), syntax);
+        let mut compiled = self.shared.regexps.borrow_mut();
+        if !compiled.contains_key(&key) {
+            if compiled.len() == MAX_REGEXPS {
+                return Err(Error::illegal(format!(
+                    "a query may have at most {MAX_REGEXPS} regular expressions"
+                )));
+            }
+            compiled.insert(key.clone(), regexp::compile(&key.0, syntax)?);
+        }
+        Ok(self.term_pattern_plan(path, field, compiled[&key].clone()))
+    }
+
+    fn term_pattern_plan(
+        &self,
+        path: &str,
+        field: &FieldMapping,
+        pattern: TermPattern,
+    ) -> QueryPlan {
+        if path == INDEX {
+            return QueryPlan::match_all_if(
+                self.index_names().any(|name| pattern.is_match(name.as_bytes())),
+            );
+        }
+        prefix_range(path, field, &pattern.prefix.clone(), Some(pattern))
+    }
+
+    /// Returns a field that patterns can be matched against. `what` names the queries in the error.
+    fn string_field(&self, path: &str, what: &str) -> Result<Option<&FieldMapping>> {
+        match self.searchable_field(path)? {
+            Some(field)
+                if path == ID
+                    || !matches!(
+                        field.kind(),
+                        FieldKind::Keyword { .. } | FieldKind::Text { .. }
+                    ) =>
+            {
+                Err(Error::incompatible(format!(
+                    "Can only use {what} queries on keyword and text fields - not on [{path}] which is of type [{}]",
+                    if path == ID { ID } else { &field.type_name }
+                )))
+            }
+            field => Ok(field),
+        }
     }
 }
 
-fn term_field(path: &str, field: &FieldMapping) -> TermField {
-    TermField { path: path.into(), is_text: matches!(field.kind(), FieldKind::Text { .. }) }
+fn normalizer(field: &FieldMapping) -> Option<&Analyzer> {
+    if let FieldKind::Keyword { normalizer } = field.kind() { normalizer.as_ref() } else { None }
+}
+
+/// Scans only the terms that start with `prefix`.
+fn prefix_range(
+    path: &str,
+    field: &FieldMapping,
+    prefix: &str,
+    pattern: Option<TermPattern>,
+) -> QueryPlan {
+    // UTF-8 never contains the byte 0xFF, so this is above every term with the prefix.
+    let upper = Bound::Excluded([prefix.as_bytes(), &[0xFF]].concat());
+    QueryPlan::TermRange {
+        field: term_field(path, field),
+        lower: Bound::Included(prefix.into()),
+        upper,
+        pattern,
+    }
+}
+
+fn needs_geo_query(path: &str) -> Error {
+    Error::incompatible(format!("[{path}] is a geo_point, which only geo queries can search"))
+}
+
+pub(super) fn term_field(path: &str, field: &FieldMapping) -> TermField {
+    let is_text = matches!(field.kind(), FieldKind::Text { .. });
+    TermField { path: path.into(), is_text, has_norms: is_text && field.has_norms }
 }
 
 /// Matches the values of a boolean field whose codes are in `min..=max`.

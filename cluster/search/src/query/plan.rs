@@ -2,7 +2,8 @@
 
 use std::ops::{Bound, RangeInclusive};
 
-use regex::bytes::Regex;
+use super::{FunctionScorePlan, NestedPlan, TermPattern};
+use crate::geo::GeoArea;
 
 /// Which documents match, and how they score. A leaf has the constant score 1 unless noted
 /// otherwise.
@@ -20,7 +21,7 @@ pub(crate) enum QueryPlan {
         field: TermField,
         lower: Bound<Vec<u8>>,
         upper: Bound<Vec<u8>>,
-        pattern: Option<Regex>,
+        pattern: Option<TermPattern>,
     },
     Ids(Vec<String>),
     /// Matches a numeric field that has a code in the range.
@@ -36,13 +37,31 @@ pub(crate) enum QueryPlan {
     Exists {
         path: String,
     },
-    /// Matches one term of a text field, or a sequence of terms, and scores by BM25.
-    Phrase {
+    /// Matches a `geo_point` field that has a point in the area.
+    Geo {
         path: String,
-        terms: Vec<String>,
-        slop: u32,
-        has_norms: bool,
+        area: GeoArea,
     },
+    /// Matches one of `max` disjoint shares of the documents, by the hash of their ids.
+    Slice {
+        id: u32,
+        max: u32,
+    },
+    Term(TermPlan),
+    Phrase(PhrasePlan),
+    /// Rewritten to the nearest terms of the partition before it runs.
+    Fuzzy(FuzzyPlan),
+    /// One term in several fields, each with a boost. It is rewritten to a dis-max query in which
+    /// the term is about equally frequent in all of them, so that a field does not win merely because
+    /// the term is rare there.
+    Blended {
+        terms: Vec<(TermPlan, f32)>,
+        tie_breaker: f32,
+    },
+    Nested(Box<NestedPlan>),
+    FunctionScore(Box<FunctionScorePlan>),
+    /// A query with a `_name`, which a hit lists if it matches.
+    Named(String, Box<QueryPlan>),
     Bool(BoolPlan),
     /// Matches any of `plans`. The score is the best of theirs, plus `tie_breaker` times the
     /// others.
@@ -60,6 +79,47 @@ pub(crate) enum QueryPlan {
 pub(crate) struct TermField {
     pub path: String,
     pub is_text: bool,
+    /// Whether the length of the field affects scores.
+    pub has_norms: bool,
+}
+
+/// Matches any of several terms, and scores by BM25 as if they were one.
+#[derive(Clone, Debug)]
+pub(crate) struct TermPlan {
+    pub field: TermField,
+    pub synonyms: Vec<String>,
+    /// Overrides the number of documents that have the term.
+    pub doc_freq: Option<u64>,
+}
+
+/// Matches a sequence of terms in a text field, and scores by BM25.
+#[derive(Clone, Debug)]
+pub(crate) struct PhrasePlan {
+    pub field: TermField,
+    pub slots: Vec<PhraseSlot>,
+    pub slop: u32,
+    /// If set, the terms of the last slot are prefixes. They are rewritten to at most this many
+    /// terms before the plan runs.
+    pub max_expansions: Option<usize>,
+}
+
+/// One position of a phrase, and the terms that may occur there.
+#[derive(Clone, Debug)]
+pub(crate) struct PhraseSlot {
+    pub offset: u32,
+    pub terms: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct FuzzyPlan {
+    pub field: TermField,
+    pub term: String,
+    pub edits: u8,
+    /// The length of the start of `term` that must not be edited.
+    pub prefix_bytes: usize,
+    /// Whether swapping two adjacent characters is one edit, rather than two.
+    pub transposes: bool,
+    pub max_expansions: usize,
 }
 
 /// The role of a clause in a `bool` query.
@@ -106,6 +166,41 @@ impl QueryPlan {
 
     pub fn constant_score(self) -> Self {
         Self::ConstantScore(self.into())
+    }
+
+    /// The plans directly inside this one, each with the role that it has here.
+    pub fn children(&self) -> Vec<(Occur, &Self)> {
+        match self {
+            Self::Bool(plan) => plan.clauses.iter().map(|(occur, it)| (*occur, it)).collect(),
+            Self::DisMax { plans, .. } => plans.iter().map(|it| (Occur::Should, it)).collect(),
+            Self::Boosted(inner, _) | Self::Named(_, inner) => vec![(Occur::Must, inner)],
+            Self::ConstantScore(inner) => vec![(Occur::Filter, inner)],
+            Self::Nested(plan) => vec![(Occur::Must, &plan.query)],
+            Self::FunctionScore(plan) => {
+                let filters = plan
+                    .functions
+                    .iter()
+                    .filter_map(|it| Some((Occur::Filter, it.filter.as_ref()?)));
+                [(Occur::Must, &plan.query)].into_iter().chain(filters).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn children_mut(&mut self) -> Vec<&mut Self> {
+        match self {
+            Self::Bool(plan) => plan.clauses.iter_mut().map(|(_, it)| it).collect(),
+            Self::DisMax { plans, .. } => plans.iter_mut().collect(),
+            Self::Boosted(inner, _) | Self::Named(_, inner) | Self::ConstantScore(inner) => {
+                vec![inner]
+            }
+            Self::Nested(plan) => vec![&mut plan.query],
+            Self::FunctionScore(plan) => {
+                let filters = plan.functions.iter_mut().filter_map(|it| it.filter.as_mut());
+                filters.chain([&mut plan.query]).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     pub fn match_all_if(condition: bool) -> Self {

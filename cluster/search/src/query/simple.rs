@@ -1,9 +1,10 @@
 //! `simple_query_string`, a query language without syntax errors: invalid parts are ignored.
 //!
-//! A query is still rejected if it exceeds a limit or uses fuzzy matching.
+//! A query is still rejected if it exceeds a limit.
 
 use super::fields::BoostedFields;
-use super::text::MatchOptions;
+use super::fuzzy::Fuzziness;
+use super::text::{MatchKind, MatchOptions};
 use super::{BoolPlan, Occur, QueryCompiler, QueryPlan};
 use crate::json::JsonOptions;
 use crate::limits::{MAX_OPERATOR_CHANGES, MAX_QUERY_DEPTH};
@@ -55,10 +56,9 @@ impl QueryCompiler<'_> {
         options: &mut JsonOptions<'_>,
     ) -> Result<QueryPlan> {
         let text = options.required_text("query")?;
-        let mut match_options = self.parse_match_options("default_operator", options)?;
+        let mut match_options = self.parse_string_options(options)?;
         let fields = self.parse_fields(options, &mut match_options)?.fields;
         options.allow_only("flags", &["ALL", "-1"])?;
-        match_options.analyzes_prefixes = self.flag(options, "analyze_wildcard")?.unwrap_or(false);
         if text.trim() == "*" {
             return Ok(QueryPlan::MatchAll);
         }
@@ -157,16 +157,23 @@ impl SimpleQueryParser<'_, '_> {
             slop = if number.is_empty() { 2 } else { number.parse().unwrap_or(0) };
         }
         let text = inside.replace('\\', "");
-        let match_options = &self.match_options;
-        let plan = |compiler: &mut QueryCompiler<'_>, path: &str| {
-            compiler.text_plan(path, &text, Some(slop), match_options)
-        };
-        Ok((self.compiler.dis_max_over_fields(&self.fields, match_options, plan)?, rest))
+        let kind = MatchKind::Phrase(slop);
+        Ok((
+            self.compiler.text_in_fields(
+                &self.fields,
+                &text,
+                kind,
+                &self.match_options,
+                |plan| plan,
+            )?,
+            rest,
+        ))
     }
 
     fn term<'t>(&mut self, text: &'t str) -> Result<(Option<QueryPlan>, &'t str)> {
         let mut term = String::new();
         let mut is_prefix = false;
+        let mut fuzziness = None;
         let mut chars = text.chars();
         while let Some(ch) = chars.clone().next().filter(|ch| !ends_term(*ch)) {
             chars.next();
@@ -174,22 +181,36 @@ impl SimpleQueryParser<'_, '_> {
             match ch {
                 '\\' => term.extend(chars.next()),
                 '~' if !term.is_empty() => {
-                    return Err(Error::unsupported("fuzzy matching, as with [~] after a word"));
+                    let rest = chars.as_str();
+                    let (number, rest) = rest.split_at(rest.find(ends_term).unwrap_or(rest.len()));
+                    let edits = if number.is_empty() {
+                        2
+                    } else {
+                        number.parse().map_or(0, |it: i32| it.clamp(0, 2))
+                    };
+                    fuzziness = (edits > 0).then_some(Fuzziness::Edits(edits as u8));
+                    chars = rest.chars();
                 }
                 _ => term.push(ch),
             }
         }
         let match_options = &self.match_options;
-        let plan =
-            self.compiler.dis_max_over_fields(&self.fields, match_options, |compiler, path| {
-                match is_prefix {
-                    true => {
-                        let analyzer = compiler.string_analyzer(path, match_options);
-                        compiler.prefix_plan(path, &term[..term.len() - 1], analyzer, match_options)
-                    }
-                    false => compiler.text_plan(path, &term, None, match_options),
+        let plan = self.compiler.dis_max_over_fields(
+            &self.fields,
+            match_options,
+            |compiler, path| match (is_prefix, fuzziness) {
+                (_, Some(fuzziness)) => {
+                    compiler.count_clause()?;
+                    let term = compiler.normalize(path, &term, match_options);
+                    compiler.fuzzy_plan(path, &term, fuzziness, &match_options.fuzzy).map(Some)
                 }
-            });
+                (true, _) => {
+                    let analyzer = compiler.string_analyzer(path, match_options);
+                    compiler.prefix_plan(path, &term[..term.len() - 1], analyzer, match_options)
+                }
+                (false, _) => compiler.text_plan(path, &term, MatchKind::Boolean, match_options),
+            },
+        );
         // Unlike in `query_string`, a prefix that has no terms is kept, and matches nothing.
         Ok((plan?.or(is_prefix.then_some(QueryPlan::MatchNone)), chars.as_str()))
     }

@@ -1,19 +1,42 @@
-//! Full-text queries: `match`, `match_phrase` and `multi_match`, and the parts that `query_string`
+//! Full-text queries: `match` and its variants, `multi_match`, and the options that `query_string`
 //! and `simple_query_string` share with them.
-//!
-//! A plan of `None` means that the text has no terms after analysis. That differs from matching
-//! nothing: `zero_terms_query` decides the result, and a query string omits the clause.
+
+use pawl_analysis::Analyzer;
 
 use super::fields::{BoostedFields, QueryFields};
-use super::leaves::WildcardElement;
+use super::fuzzy::{Fuzziness, FuzzyOptions};
 use super::minimum_should_match::MinimumShouldMatch;
 use super::{Occur, QueryCompiler, QueryPlan};
-use crate::analyzer::Analyzer;
 use crate::json::JsonOptions;
-use crate::mapping::{DateContext, FieldKind};
+use crate::mapping::DateContext;
 use crate::{Error, Result};
 
 const OPERATORS: &[(&str, Occur)] = &[("or", Occur::Should), ("and", Occur::Must)];
+
+/// How the tokens of a text must occur in a field. A phrase has a slop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum MatchKind {
+    Boolean,
+    /// Like `Boolean`, with the last token as a prefix.
+    BoolPrefix,
+    Phrase(u32),
+    PhrasePrefix(u32),
+}
+
+impl MatchKind {
+    /// The slop of a phrase, or `None` if this is not one.
+    pub fn slop(self) -> Option<u32> {
+        if let Self::Phrase(slop) | Self::PhrasePrefix(slop) = self { Some(slop) } else { None }
+    }
+
+    pub fn with_slop(self, slop: u32) -> Self {
+        match self {
+            Self::Phrase(_) => Self::Phrase(slop),
+            Self::PhrasePrefix(_) => Self::PhrasePrefix(slop),
+            other => other,
+        }
+    }
+}
 
 /// The options that all full-text queries share.
 pub(super) struct MatchOptions {
@@ -29,19 +52,57 @@ pub(super) struct MatchOptions {
     is_lenient: Option<bool>,
     /// Overrides the field's analyzer. It also applies to fields that are not `text`.
     pub analyzer: Option<Analyzer>,
+    /// Overrides `analyzer` for phrases.
+    pub quote_analyzer: Option<Analyzer>,
+    /// A phrase searches the field with this suffix instead, where there is one.
+    pub quote_field_suffix: Option<String>,
+    pub fuzzy: FuzzyOptions,
+    /// Whether `fuzziness` applies to every term. In a query string, it applies only after a `~`.
+    pub is_always_fuzzy: bool,
+    /// Whether a synonym of several words must occur as a phrase.
+    pub has_synonym_phrases: bool,
+    /// Whether a removed stop word keeps its position in a phrase.
+    pub keeps_holes: bool,
+    /// Whether fields with the same analyzer are searched as if they were one.
+    pub blends_fields: bool,
 }
 
 impl QueryCompiler<'_> {
-    /// Parses the shared options. `operator_key` is this query's name for the operator option.
-    pub(super) fn parse_match_options(
+    /// Parses the options of `match` and `multi_match`.
+    fn parse_match_options(&self, options: &mut JsonOptions<'_>) -> Result<MatchOptions> {
+        let fuzzy = ["prefix_length", "max_expansions", "fuzzy_transpositions", "fuzzy_rewrite"];
+        Ok(MatchOptions {
+            is_always_fuzzy: true,
+            ..self.parse_shared_options("operator", fuzzy, options)?
+        })
+    }
+
+    /// Parses the options of `query_string` and `simple_query_string`.
+    pub(super) fn parse_string_options(
         &self,
-        operator_key: &str,
         options: &mut JsonOptions<'_>,
     ) -> Result<MatchOptions> {
-        // These matter only for fuzzy terms or synonyms, and a query that uses either is rejected.
-        options.ignore(&["fuzzy_transpositions", "fuzzy_prefix_length", "fuzzy_max_expansions"]);
-        options.ignore(&["fuzzy_rewrite", "prefix_length", "max_expansions"]);
-        options.ignore(&["auto_generate_synonyms_phrase_query"]);
+        let fuzzy = [
+            "fuzzy_prefix_length",
+            "fuzzy_max_expansions",
+            "fuzzy_transpositions",
+            "fuzzy_rewrite",
+        ];
+        Ok(MatchOptions {
+            analyzes_prefixes: self.flag(options, "analyze_wildcard")?.unwrap_or(false),
+            quote_analyzer: self.named_analyzer(options, "quote_analyzer")?,
+            quote_field_suffix: options.text("quote_field_suffix")?.map(Into::into),
+            keeps_holes: self.flag(options, "enable_position_increments")?.unwrap_or(true),
+            ..self.parse_shared_options("default_operator", fuzzy, options)?
+        })
+    }
+
+    fn parse_shared_options(
+        &self,
+        operator_key: &str,
+        fuzzy_keys: [&str; 4],
+        options: &mut JsonOptions<'_>,
+    ) -> Result<MatchOptions> {
         Ok(MatchOptions {
             operator: options.choice(operator_key, OPERATORS)?.unwrap_or(Occur::Should),
             minimum_should_match: MinimumShouldMatch::from_options(options)?,
@@ -49,24 +110,47 @@ impl QueryCompiler<'_> {
             tie_breaker: 0.0,
             analyzes_prefixes: false,
             is_lenient: self.flag(options, "lenient")?,
-            analyzer: options.choice("analyzer", Analyzer::NAMES)?,
+            analyzer: self.named_analyzer(options, "analyzer")?,
+            quote_analyzer: None,
+            quote_field_suffix: None,
+            fuzzy: self.fuzzy_options(options, fuzzy_keys)?,
+            is_always_fuzzy: false,
+            has_synonym_phrases: self
+                .flag(options, "auto_generate_synonyms_phrase_query")?
+                .unwrap_or(true),
+            keeps_holes: true,
+            blends_fields: false,
         })
+    }
+
+    fn named_analyzer(&self, options: &mut JsonOptions<'_>, key: &str) -> Result<Option<Analyzer>> {
+        match options.text(key)?.map(|name| self.mapping.settings().analysis().analyzer(&name)) {
+            // Only an index knows its custom analyzers.
+            Some(Err(_)) if self.is_validating() => Ok(None),
+            analyzer => Ok(analyzer.transpose()?),
+        }
     }
 
     pub(super) fn match_query(
         &mut self,
         path: &str,
-        is_phrase: bool,
+        kind: MatchKind,
         options: &mut JsonOptions<'_>,
     ) -> Result<QueryPlan> {
         let text = options.required_text("query")?;
-        let match_options = self.parse_match_options("operator", options)?;
-        options.allow_only("fuzziness", &["0"])?;
+        let match_options = self.parse_match_options(options)?;
         // Elasticsearch 2 has a `type` in `match`.
-        let is_phrase = is_phrase
-            || options.choice("type", &[("boolean", false), ("phrase", true)])? == Some(true);
-        let slop = if is_phrase { Some(options.parsed("slop")?.unwrap_or(0)) } else { None };
-        let plan = self.text_plan(path, &text, slop, &match_options)?;
+        let types = [
+            ("boolean", kind),
+            ("phrase", MatchKind::Phrase(0)),
+            ("phrase_prefix", MatchKind::PhrasePrefix(0)),
+        ];
+        let mut kind = options.choice("type", &types)?.unwrap_or(kind);
+        if kind.slop().is_some() {
+            kind = kind.with_slop(options.parsed("slop")?.unwrap_or(0));
+            match_options.forbid_fuzziness("phrase")?;
+        }
+        let plan = self.text_plan(path, &text, kind, &match_options)?;
         Ok(plan.map_or(zero_terms_query(options)?, |plan| {
             match_options.minimum_should_match.apply(plan)
         }))
@@ -74,20 +158,73 @@ impl QueryCompiler<'_> {
 
     pub(super) fn multi_match(&mut self, options: &mut JsonOptions<'_>) -> Result<QueryPlan> {
         let text = options.required_text("query")?;
-        let mut match_options = self.parse_match_options("operator", options)?;
-        options.allow_only("fuzziness", &["0"])?;
-        let is_phrase = parse_type(&mut match_options, options)?;
-        let slop = Some(options.parsed("slop")?.unwrap_or(0)).filter(|_| is_phrase);
+        let mut match_options = self.parse_match_options(options)?;
+        let kind = parse_type(&mut match_options, options)?;
+        let slop = options.parsed("slop")?.unwrap_or(0);
+        if kind == MatchKind::BoolPrefix && slop > 0 {
+            return Err(Error::parsing("[slop] not allowed for type [bool_prefix]"));
+        }
+        if kind.slop().is_some() || match_options.blends_fields {
+            match_options.forbid_fuzziness(if match_options.blends_fields {
+                "cross_fields"
+            } else {
+                "phrase"
+            })?;
+        }
         let fields = self.parse_fields(options, &mut match_options)?.fields;
         let zero_terms = zero_terms_query(options)?;
-        let plan =
-            self.dis_max_over_fields(&fields, &match_options, |compiler, path| {
-                let plan = compiler.text_plan(path, &text, slop, &match_options)?;
-                Ok(Some(plan.map_or(zero_terms.clone(), |plan| {
+        let finish =
+            |plan: Option<QueryPlan>| {
+                Some(plan.map_or(zero_terms.clone(), |plan| {
                     match_options.minimum_should_match.apply(plan)
-                })))
+                }))
+            };
+        let plan =
+            self.text_in_fields(&fields, &text, kind.with_slop(slop), &match_options, finish)?;
+        Ok(plan.unwrap_or(zero_terms))
+    }
+
+    /// Searches for `text` in several fields. `finish` is applied to the plan of each field, or of
+    /// each group of blended fields.
+    pub(super) fn text_in_fields(
+        &mut self,
+        fields: &BoostedFields,
+        text: &str,
+        kind: MatchKind,
+        options: &MatchOptions,
+        finish: impl Fn(Option<QueryPlan>) -> Option<QueryPlan>,
+    ) -> Result<Option<QueryPlan>> {
+        if !options.blends_fields || kind != MatchKind::Boolean || fields.is_empty() {
+            let suffix = options.quote_field_suffix.as_ref().filter(|_| kind.slop().is_some());
+            return self.dis_max_over_fields(fields, options, |compiler, path| {
+                let quoted = suffix
+                    .map(|it| format!("{path}{it}"))
+                    .filter(|it| compiler.mapping.field(it).is_some());
+                compiler
+                    .text_plan(quoted.as_deref().unwrap_or(path), text, kind, options)
+                    .map(&finish)
             });
-        Ok(plan?.unwrap_or(zero_terms))
+        }
+
+        let mut groups: Vec<(Option<Analyzer>, BoostedFields)> = Vec::new();
+        for field in fields {
+            let analyzer = options.analyzer.clone().or(self.analyzer(&field.0, kind, options));
+            match groups.iter_mut().find(|(shared, _)| *shared == analyzer) {
+                Some((_, group)) => group.push(field.clone()),
+                None => groups.push((analyzer, vec![field.clone()])),
+            }
+        }
+        let mut plans = Vec::new();
+        for (_, mut group) in groups {
+            // `minimum_should_match` needs the plan without its boost.
+            let boost =
+                if let [(_, boost)] = &mut group[..] { std::mem::replace(boost, 1.0) } else { 1.0 };
+            plans.extend(
+                finish(self.blended_text_plan(&group, text, kind, options)?)
+                    .map(|it| it.boosted(boost)),
+            );
+        }
+        Ok((!plans.is_empty()).then(|| QueryPlan::dis_max(plans, options.tie_breaker)))
     }
 
     /// Parses the fields of a query. A query on all fields is lenient by default.
@@ -123,133 +260,14 @@ impl QueryCompiler<'_> {
         Ok((!plans.is_empty() || fields.is_empty())
             .then(|| QueryPlan::dis_max(plans, match_options.tie_breaker)))
     }
-
-    /// Searches for `text` in one field, as a phrase if there is a `slop`. Returns `None` if the
-    /// text has no terms.
-    pub(super) fn text_plan(
-        &mut self,
-        path: &str,
-        text: &str,
-        slop: Option<u32>,
-        match_options: &MatchOptions,
-    ) -> Result<Option<QueryPlan>> {
-        let Some(analyzer) = self.analyzer(path, match_options).or(match_options.analyzer) else {
-            self.count_clause()?;
-            return match_options
-                .apply_leniency(self.term_plan(path, text, match_options).map(Some));
-        };
-        let terms = self.analyze(text, analyzer)?;
-        let plan = match (self.searchable_field(path), slop) {
-            (Err(error), _) => Err(error),
-            _ if terms.is_empty() => return Ok(None),
-            (Ok(Some(field)), Some(slop)) if matches!(field.kind(), FieldKind::Text { .. }) => {
-                Ok(QueryPlan::Phrase { path: path.into(), terms, slop, has_norms: field.has_norms })
-            }
-            (Ok(Some(field)), Some(_)) if terms.len() > 1 => Err(Error::incompatible(format!(
-                "[{path}] is of type [{}], which has no positions for a phrase query",
-                field.type_name
-            ))),
-            _ => {
-                let plans = terms.iter().map(|term| self.term_plan(path, term, match_options));
-                plans
-                    .collect::<Result<Vec<_>>>()
-                    .map(|plans| QueryPlan::join(match_options.operator, plans))
-            }
-        };
-        match_options.apply_leniency(plan.map(Some))
-    }
-
-    /// Splits a text into terms, each of which counts as a clause.
-    fn analyze(&mut self, text: &str, analyzer: Analyzer) -> Result<Vec<String>> {
-        let mut terms = Vec::new();
-        let mut counted = Ok(());
-        analyzer.tokenize(text, |term| {
-            if counted.is_ok() {
-                counted = self.count_clause();
-                terms.push(term.to_owned());
-            }
-        });
-        counted.map(|()| terms)
-    }
-
-    /// Matches one term or value, without analyzing it further.
-    pub(super) fn term_plan(
-        &self,
-        path: &str,
-        term: &str,
-        match_options: &MatchOptions,
-    ) -> Result<QueryPlan> {
-        match self.searchable_field(path)? {
-            Some(field) if matches!(field.kind(), FieldKind::Text { .. }) => {
-                let path = path.into();
-                let has_norms = field.has_norms;
-                Ok(QueryPlan::Phrase { path, terms: vec![term.into()], slop: 0, has_norms })
-            }
-            _ => self.terms_plan(path, &[term], &match_options.date_context),
-        }
-    }
-
-    /// Matches a term that ends with `*`. With `analyze_wildcard`, the text is analyzed and only
-    /// its last term is a prefix, and the result is `None` if it has no terms.
-    pub(super) fn prefix_plan(
-        &mut self,
-        path: &str,
-        prefix: &str,
-        analyzer: Option<Analyzer>,
-        match_options: &MatchOptions,
-    ) -> Result<Option<QueryPlan>> {
-        let Some(analyzer) = analyzer.filter(|_| match_options.analyzes_prefixes) else {
-            return self.pattern_plan(path, &WildcardElement::prefix(prefix), analyzer);
-        };
-        self.searchable_field(path)?;
-        let terms = self.analyze(prefix, analyzer)?;
-        let Some((last, others)) = terms.split_last() else { return Ok(None) };
-        let others = others.iter().map(|term| self.term_plan(path, term, match_options));
-        let plans = others.chain([self.wildcard_plan(path, &WildcardElement::prefix(last), false)]);
-        Ok(Some(QueryPlan::join(match_options.operator, plans.collect::<Result<Vec<_>>>()?)))
-    }
-
-    /// Matches a wildcard pattern from a query string. It is lowercased if `analyzer` lowercases.
-    pub(super) fn pattern_plan(
-        &mut self,
-        path: &str,
-        wildcard: &[WildcardElement],
-        analyzer: Option<Analyzer>,
-    ) -> Result<Option<QueryPlan>> {
-        self.count_clause()?;
-        let lower = |element: &WildcardElement| element.lowercase();
-        match analyzer.is_some_and(Analyzer::lowercases) {
-            true => self
-                .wildcard_plan(path, &wildcard.iter().map(lower).collect::<Vec<_>>(), false)
-                .map(Some),
-            false => self.wildcard_plan(path, wildcard, false).map(Some),
-        }
-    }
-
-    /// Returns the analyzer for the query's text, if the field is a `text`.
-    pub(super) fn analyzer(&self, path: &str, match_options: &MatchOptions) -> Option<Analyzer> {
-        let field = self.mapping.field(path)?;
-        let FieldKind::Text { analyzer, .. } = field.kind() else { return None };
-        Some(match_options.analyzer.or(field.search_analyzer).unwrap_or(*analyzer))
-    }
-
-    /// Like [`analyzer`](Self::analyzer), but for a keyword field returns the analyzer that the
-    /// query names, if any.
-    pub(super) fn string_analyzer(
-        &self,
-        path: &str,
-        match_options: &MatchOptions,
-    ) -> Option<Analyzer> {
-        match self.mapping.field(path)?.kind() {
-            FieldKind::Keyword { .. } => match_options.analyzer,
-            _ => self.analyzer(path, match_options),
-        }
-    }
 }
 
 impl MatchOptions {
     /// In a lenient query, turns a value that is incompatible with its field into no match.
-    fn apply_leniency(&self, result: Result<Option<QueryPlan>>) -> Result<Option<QueryPlan>> {
+    pub(super) fn apply_leniency(
+        &self,
+        result: Result<Option<QueryPlan>>,
+    ) -> Result<Option<QueryPlan>> {
         match result {
             Err(Error::Invalid { kind: "query_shard_exception", .. })
                 if self.is_lenient == Some(true) =>
@@ -259,23 +277,42 @@ impl MatchOptions {
             result => result,
         }
     }
+
+    fn forbid_fuzziness(&self, type_name: &str) -> Result<()> {
+        match self.fuzzy.fuzziness {
+            None | Some(Fuzziness::Edits(0)) => Ok(()),
+            Some(_) => Err(Error::parsing(format!("Fuzziness not allowed for type [{type_name}]"))),
+        }
+    }
 }
 
-/// Parses `type` and `tie_breaker`, which decide how the scores of several fields combine. Returns
-/// whether the text is a phrase.
+/// Parses `type` and `tie_breaker`, which decide how a text is matched and how the scores of several
+/// fields combine.
 pub(super) fn parse_type(
     match_options: &mut MatchOptions,
     options: &mut JsonOptions<'_>,
-) -> Result<bool> {
-    let types =
-        [("best_fields", (0.0, false)), ("most_fields", (1.0, false)), ("phrase", (0.0, true))];
-    let (tie_breaker, is_phrase) = options.choice("type", &types)?.unwrap_or_default();
+) -> Result<MatchKind> {
+    let types = [
+        ("best_fields", (MatchKind::Boolean, 0.0, false)),
+        ("most_fields", (MatchKind::Boolean, 1.0, false)),
+        ("cross_fields", (MatchKind::Boolean, 0.0, true)),
+        ("phrase", (MatchKind::Phrase(0), 0.0, false)),
+        ("phrase_prefix", (MatchKind::PhrasePrefix(0), 0.0, false)),
+        ("bool_prefix", (MatchKind::BoolPrefix, 1.0, false)),
+    ];
+    let (kind, tie_breaker, blends_fields) = options.choice("type", &types)?.unwrap_or(types[0].1);
     options.allow_only("use_dis_max", &["true"])?;
-    match_options.tie_breaker = options.parsed("tie_breaker")?.unwrap_or(tie_breaker);
-    if !(0.0..=1.0).contains(&match_options.tie_breaker) {
+    match_options.blends_fields = blends_fields;
+    match_options.tie_breaker = parse_tie_breaker(options, tie_breaker)?;
+    Ok(kind)
+}
+
+pub(super) fn parse_tie_breaker(options: &mut JsonOptions<'_>, default: f32) -> Result<f32> {
+    let tie_breaker = options.parsed("tie_breaker")?.unwrap_or(default);
+    if !(0.0..=1.0).contains(&tie_breaker) {
         return Err(Error::illegal("[tie_breaker] must be from 0 to 1"));
     }
-    Ok(is_phrase)
+    Ok(tie_breaker)
 }
 
 fn zero_terms_query(options: &mut JsonOptions<'_>) -> Result<QueryPlan> {

@@ -8,11 +8,17 @@
 //! 3. A [`Ranker`], in `rank.rs`, maps one key's values in one segment to integers, which are much
 //!    cheaper to compare.
 //!
+//! `key.rs` parses one key, `computed.rs` derives the values that no column has, and `top_hits.rs`
+//! collects the best hits.
+//!
 //! Hits with equal keys are ordered by *position*: the partition's ordinal, then the document's
 //! number within the snapshot. So the order is total, and paging through a fixed snapshot neither
 //! skips nor repeats a hit.
 
+mod computed;
+mod key;
 mod rank;
+mod top_hits;
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -20,42 +26,20 @@ use std::cmp::Ordering;
 use pawl_proto::{Hit, Scalar};
 use serde_json::Value;
 
+pub(crate) use key::check_format;
 pub(crate) use rank::{Rank, Ranker};
+pub(crate) use top_hits::TopHits;
+pub use top_hits::collapse;
 
-use crate::date::DateFormat;
-use crate::index::LeafSegment;
-use crate::json::{self, JsonOptions};
+use self::computed::{ComputedValues, NestedLevel};
+use self::key::{SortBy, SortKey};
+use crate::index::{Column, LeafSegment, is_within};
+use crate::json;
 use crate::limits::MAX_SORT_KEYS;
-use crate::mapping::{DateContext, FieldKind, INDEX, NumericKind};
+use crate::mapping::{FieldKind, INDEX, NumericKind};
+use crate::matcher::Searcher;
+use crate::query::QueryPlan;
 use crate::{Error, IndexSnapshot, Mapping, Result, Segment, scalar};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum SortBy {
-    Score,
-    Position,
-    Field(String),
-}
-
-/// Where a document without the field sorts.
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Missing {
-    First,
-    Last,
-    As(String),
-}
-
-#[derive(Clone, Debug)]
-struct SortKey {
-    by: SortBy,
-    is_descending: bool,
-    /// Whether a multi-valued field sorts by its greatest value rather than its least.
-    uses_max: bool,
-    missing: Missing,
-    /// The type to assume in an index that does not map the field.
-    unmapped_kind: Option<FieldKind>,
-    /// The format of the key's dates, in responses and in `search_after`.
-    format: Option<DateFormat>,
-}
 
 /// The `sort` of a request.
 #[derive(Clone, Debug)]
@@ -66,150 +50,10 @@ pub struct Sort {
 /// A sort, with the type of each key in one index.
 pub(crate) struct BoundSort<'a> {
     pub sort: &'a Sort,
-    index: &'a str,
+    searcher: &'a Searcher<'a>,
     kinds: Vec<Cow<'a, FieldKind>>,
-}
-
-impl SortKey {
-    fn parse(input: &Value) -> Result<Self> {
-        let empty = Value::Object(Default::default());
-        let (name, options) = match input {
-            Value::String(name) => (name.as_str(), &empty),
-            _ => json::single_field("sort", input)?,
-        };
-        let by = match name {
-            "_score" => SortBy::Score,
-            "_doc" | "_shard_doc" => SortBy::Position,
-            "_script" | "_geo_distance" => {
-                return Err(Error::unsupported(format!("a sort by [{name}]")));
-            }
-            path => SortBy::Field(path.into()),
-        };
-        let mut options = JsonOptions::with_shorthand("sort", "order", options)?;
-        let order = options.choice("order", &[("asc", false), ("desc", true)])?;
-        let is_descending = order.unwrap_or(by == SortBy::Score);
-        let key = Self {
-            by,
-            is_descending,
-            uses_max: options
-                .choice("mode", &[("min", false), ("max", true)])?
-                .unwrap_or(is_descending),
-            missing: match options.text("missing")?.as_deref() {
-                Some("_first") => Missing::First,
-                Some("_last") | None => Missing::Last,
-                Some(value) => Missing::As(value.into()),
-            },
-            unmapped_kind: options
-                .text("unmapped_type")?
-                .map(|name| FieldKind::from_name(&name))
-                .transpose()?,
-            format: options.text("format")?.map(|format| DateFormat::new(&format)).transpose()?,
-        };
-        options.finish().map(|()| key)
-    }
-
-    fn kind<'a>(&'a self, mapping: &'a Mapping) -> Result<Cow<'a, FieldKind>> {
-        let path = match &self.by {
-            SortBy::Score => {
-                return Ok(Cow::Owned(FieldKind::Number(NumericKind::Float { bits: 32 })));
-            }
-            SortBy::Position => return Ok(Cow::Owned(FieldKind::LONG)),
-            SortBy::Field(path) => path,
-        };
-        let unmapped =
-            || Error::incompatible(format!("No mapping found for [{path}] in order to sort on"));
-        mapping.check_searchable(path)?;
-        let mapped = mapping.column_kind(path)?;
-        check_format(self.format.as_ref(), mapped, path)?;
-        Ok(Cow::Borrowed(mapped.or(self.unmapped_kind.as_ref()).ok_or_else(unmapped)?))
-    }
-
-    /// Whether a missing value is below all others, whatever the direction.
-    fn is_missing_lowest(&self) -> bool {
-        (self.missing == Missing::First) != self.is_descending
-    }
-
-    fn compare(&self, one: &Scalar, other: &Scalar) -> Ordering {
-        let order = scalar::compare(one, other);
-        let is_flipped = one.value.is_some() != other.value.is_some() && self.is_missing_lowest();
-        if is_flipped != self.is_descending { order.reverse() } else { order }
-    }
-
-    /// Parses one value of `search_after`.
-    fn parse_after(&self, kind: &FieldKind, input: &Value) -> Result<Scalar> {
-        let number =
-            input.as_i64().map(i128::from).or(input.as_u64().map(i128::from)).map(scalar::integer);
-        if let FieldKind::Number(numeric) = kind
-            && let Some(missing) = rounded_missing_value(numeric, input)
-        {
-            return Ok(missing);
-        }
-        match (kind, input) {
-            (_, Value::Null) => Ok(scalar::MISSING),
-            (FieldKind::Number(date @ NumericKind::Date(_)), Value::String(text)) => {
-                let date_context =
-                    DateContext { format: self.format.clone(), ..DateContext::at(0) };
-                // A missing date is rendered as an extreme number, which is quoted if the key has a
-                // format.
-                let extreme =
-                    text.parse::<i64>().ok().filter(|it| [i64::MIN, i64::MAX].contains(it));
-                Ok(scalar::integer(extreme.map_or_else(
-                    || date.bounds(text, &date_context).map(|it| it.0),
-                    |it| Ok(it.into()),
-                )?))
-            }
-            (FieldKind::Number(NumericKind::Float { .. } | NumericKind::Scaled { .. }), _) => {
-                kind.parse_scalar(&json::text("search_after", input)?)
-            }
-            (FieldKind::Number(_), Value::Number(json_number)) => {
-                Ok(number.unwrap_or(scalar::real(json_number.as_f64().unwrap_or(0.0))))
-            }
-            _ => kind.parse_scalar(&json::text("search_after", input)?),
-        }
-    }
-}
-
-/// Rejects a `format` for a mapped field that is not a date.
-pub(crate) fn check_format(
-    format: Option<&DateFormat>,
-    kind: Option<&FieldKind>,
-    path: &str,
-) -> Result<()> {
-    match (format, kind) {
-        (None, _) | (_, None) => Ok(()),
-        (_, Some(FieldKind::Number(numeric))) if numeric.date_format().is_some() => Ok(()),
-        _ => Err(Error::unsupported(format!("a [format] for [{path}], which is not a date field"))),
-    }
-}
-
-/// Recognises a `search_after` value that stands for a missing number, and returns its exact value.
-///
-/// A missing number sorts as an extreme of its type, such as 2^63 - 1. A client that parses JSON
-/// numbers as doubles sends that back rounded, and so just outside the type's range. The extremes
-/// of a float come back as the strings `Infinity` and `-Infinity`.
-fn rounded_missing_value(numeric: &NumericKind, input: &Value) -> Option<Scalar> {
-    let text = json::text("search_after", input).ok()?;
-    let (min, max) = numeric.extremes();
-    let extremes = [min, max].map(|code| numeric.decode(code));
-
-    // The previous page may have been sorted as a `long`, before a fraction widened the field.
-    if *numeric == (NumericKind::Float { bits: 64 })
-        && let Some(end) = [i64::MIN, i64::MAX].iter().position(|it| text == it.to_string())
-    {
-        return extremes.into_iter().nth(end);
-    }
-
-    // An integer within the type's range is exact, however close it is to an extreme.
-    if let [Some(min), Some(max)] = extremes.each_ref().map(scalar::as_integer)
-        && text.parse().is_ok_and(|exact: i128| (min..=max).contains(&exact))
-    {
-        return None;
-    }
-
-    let rounded: f64 = text.parse().ok()?;
-    // serde_json's parsing can be off by one unit in the last place.
-    let is_near = |real: f64| (rounded.next_down()..=rounded.next_up()).contains(&real);
-    extremes.into_iter().find(|extreme| scalar::as_real(extreme).is_some_and(is_near))
+    /// For each key, the filter of each of its nested levels.
+    filters: Vec<Vec<Option<QueryPlan>>>,
 }
 
 impl Sort {
@@ -246,6 +90,21 @@ impl Sort {
         self.keys.last().is_some_and(|key| key.by == SortBy::Position)
     }
 
+    /// Whether a key is `_shard_doc`, which identifies a hit only within a point in time.
+    pub fn needs_point_in_time(&self) -> bool {
+        self.keys.iter().any(|key| key.needs_point_in_time)
+    }
+
+    /// Whether the field at `path` is the only key.
+    pub(crate) fn is_by_field(&self, path: &str) -> bool {
+        matches!(&self.keys[..], [SortKey { by: SortBy::Field(only), .. }] if only == path)
+    }
+
+    /// The filters of nested keys.
+    pub(crate) fn queries(&self) -> impl Iterator<Item = &Value> {
+        self.keys.iter().flat_map(|key| &key.nested).filter_map(|(_, filter)| filter.as_ref())
+    }
+
     pub(crate) fn needs_scores(&self) -> bool {
         self.keys.iter().any(|key| key.by == SortBy::Score)
     }
@@ -270,8 +129,10 @@ impl Sort {
         let render = |(key, value): (&SortKey, &Scalar)| {
             let kind = key.kind(mapping).unwrap_or(Cow::Owned(FieldKind::KEYWORD));
             match (&*kind, &key.format, scalar::as_integer(value), scalar::as_real(value)) {
-                (FieldKind::Number(NumericKind::Date(_)), Some(format), Some(millis), _) => {
-                    format.print(millis as i64).into()
+                (FieldKind::Number(numeric), Some(format), Some(code), _)
+                    if let Some(date) = numeric.print_date(code as i64, Some(format)) =>
+                {
+                    date.into()
                 }
                 (FieldKind::Number(NumericKind::Float { bits: ..=32 }), .., Some(real))
                     if real.is_finite() =>
@@ -284,14 +145,50 @@ impl Sort {
         self.keys.iter().zip(&hit.sort).map(render).collect()
     }
 
+    /// `scope` is the nested path of the documents that are sorted, which is empty for root documents.
     pub(crate) fn bind<'a>(
         &'a self,
-        mapping: &'a Mapping,
-        index: &'a str,
+        searcher: &'a Searcher<'a>,
+        scope: &str,
     ) -> Result<BoundSort<'a>> {
+        let mapping = searcher.mapping;
         let kinds = self.keys.iter().map(|key| key.kind(mapping)).collect::<Result<_>>()?;
-        Ok(BoundSort { sort: self, index, kinds })
+        let compile = |key: &SortKey| {
+            check_nested_paths(key, scope, mapping)?;
+            key.nested
+                .iter()
+                .map(|(_, filter)| filter.as_ref().map(|it| searcher.compile(it)).transpose())
+                .collect()
+        };
+        let filters = self.keys.iter().map(compile).collect::<Result<_>>()?;
+        Ok(BoundSort { sort: self, searcher, kinds, filters })
     }
+}
+
+/// Rejects a key whose `nested` options do not lead from `scope` to the documents of its field.
+fn check_nested_paths(key: &SortKey, scope: &str, mapping: &Mapping) -> Result<()> {
+    let SortBy::Field(name) = &key.by else { return Ok(()) };
+    let path = mapping.resolve(name);
+    if mapping.field(path).is_none() {
+        return Ok(());
+    }
+    if let Some((path, _)) =
+        key.nested.iter().find(|(path, _)| mapping.nested_options(path).is_none())
+    {
+        return Err(Error::incompatible(format!(
+            "[nested] failed to find nested object under path [{path}]"
+        )));
+    }
+    let reached = key.nested.last().map_or(scope, |(path, _)| path);
+    let own = mapping.nested_scope(path);
+    if !is_within(reached, own)
+        && mapping.nested_options(own).is_some_and(|it| !it.in_parent && !it.in_root)
+    {
+        return Err(Error::incompatible(format!(
+            "it is mandatory to set the [nested] option on the nested sort field: [{name}]."
+        )));
+    }
+    Ok(())
 }
 
 impl<'a> BoundSort<'a> {
@@ -319,12 +216,7 @@ impl<'a> BoundSort<'a> {
     /// Returns a ranker for each key. `first_position` is the position of the segment's first
     /// document.
     pub fn rankers(&'a self, segment: &Segment, first_position: u64) -> Result<Vec<Ranker<'a>>> {
-        self.sort
-            .keys
-            .iter()
-            .zip(&self.kinds)
-            .map(|(key, kind)| self.ranker(key, kind, segment, first_position))
-            .collect()
+        (0..self.kinds.len()).map(|at| self.ranker(at, segment, first_position)).collect()
     }
 
     /// Returns the segments with their doc bases. If the first key is a numeric field, the segments
@@ -338,8 +230,8 @@ impl<'a> BoundSort<'a> {
         let mut leaves = Vec::new();
         for (doc_base, leaf) in snapshot.leaves_with_doc_base() {
             let best = match (&key.by, kind) {
-                (SortBy::Field(_), FieldKind::Number(_)) => {
-                    self.ranker(key, kind, &leaf.segment, 0)?.rank_bounds(0..0).0
+                (SortBy::Field(_), FieldKind::Number(_)) if key.nested.is_empty() => {
+                    self.ranker(0, &leaf.segment, 0)?.rank_bounds(0..0).0
                 }
                 _ => 0,
             };
@@ -349,18 +241,41 @@ impl<'a> BoundSort<'a> {
         Ok(leaves.into_iter().map(|(_, doc_base, leaf)| (doc_base, leaf)).collect())
     }
 
-    fn ranker<'k>(
-        &self,
-        key: &'k SortKey,
-        kind: &'k FieldKind,
-        segment: &Segment,
-        first_position: u64,
-    ) -> Result<Ranker<'k>> {
-        match &key.by {
-            SortBy::Score => Ok(Ranker::for_scores(key)),
-            SortBy::Position => Ok(Ranker::for_positions(key, first_position)),
-            SortBy::Field(path) if path == INDEX => Ranker::for_constant(key, self.index),
-            SortBy::Field(path) => Ranker::for_column(key, kind, segment.column(path)?),
+    fn ranker(&self, at: usize, segment: &Segment, first_position: u64) -> Result<Ranker<'_>> {
+        let (key, kind) = (&self.sort.keys[at], &*self.kinds[at]);
+        let mapping = self.searcher.mapping;
+        let path = match &key.by {
+            SortBy::Score => return Ok(Ranker::for_scores(key)),
+            SortBy::Position => return Ok(Ranker::for_positions(key, first_position)),
+            SortBy::Field(path) if path == INDEX => {
+                return Ranker::for_constant(key, self.searcher.index);
+            }
+            SortBy::Field(path) => mapping.resolve(path),
+        };
+
+        // Descend to the documents that have the field. A sort of inner hits may name their own path.
+        let mut documents = segment;
+        let mut levels = Vec::new();
+        for ((nested_path, _), filter) in
+            key.nested.iter().zip(&self.filters[at]).filter(|((it, _), _)| it != segment.scope())
+        {
+            let Some(nested) = documents.nested(nested_path)? else {
+                return Ranker::for_column(key, kind, Column::Empty);
+            };
+            documents = nested.segment;
+            let filter =
+                filter.as_ref().map(|it| self.searcher.selector(it, documents)).transpose()?;
+            levels.push(NestedLevel { join: nested.join, filter: filter.map(Into::into) });
         }
+
+        let column = documents.column(path)?;
+        let field_kind = mapping.field(path).map(|field| field.kind());
+        let ranker = Ranker::for_column(key, kind, column.clone())?;
+        if levels.is_empty() && !key.is_arithmetic() && field_kind.is_none_or(|it| it == kind) {
+            return Ok(ranker);
+        }
+        let [field_kind, sort_kind] = [field_kind, Some(kind)]
+            .map(|it| if let Some(FieldKind::Number(numeric)) = it { Some(numeric) } else { None });
+        Ok(ranker.with_values(ComputedValues { key, levels, column, field_kind, sort_kind }))
     }
 }

@@ -6,7 +6,8 @@ use pawl_proto::Scalar;
 use tantivy::DocId;
 use tantivy::columnar::{self, BytesColumn, Cardinality, TermOrdHit};
 
-use super::{Missing, SortKey};
+use super::computed::ComputedValues;
+use super::key::{Missing, SortKey, SortMode};
 use crate::index::Column;
 use crate::mapping::{FieldKind, NumericKind, real_code};
 use crate::{Result, scalar};
@@ -45,6 +46,8 @@ pub(crate) struct Ranker<'a> {
     source: RankSource<'a>,
     /// The rank of a document without a value, before the direction is applied.
     missing: Rank,
+    /// Replaces reading the column of `source`.
+    computed: Option<ComputedValues<'a>>,
 }
 
 fn exact_rank(code: impl Into<i128>) -> Rank {
@@ -53,11 +56,11 @@ fn exact_rank(code: impl Into<i128>) -> Rank {
 
 impl<'a> Ranker<'a> {
     pub(super) fn for_scores(key: &'a SortKey) -> Self {
-        Self { key, source: RankSource::Scores, missing: INFINITE_RANK }
+        Self { key, source: RankSource::Scores, missing: INFINITE_RANK, computed: None }
     }
 
     pub(super) fn for_positions(key: &'a SortKey, first: u64) -> Self {
-        Self { key, source: RankSource::Positions(first), missing: INFINITE_RANK }
+        Self { key, source: RankSource::Positions(first), missing: INFINITE_RANK, computed: None }
     }
 
     /// Ranks every document as having `value`, by treating it as the substitute for a missing
@@ -86,14 +89,24 @@ impl<'a> Ranker<'a> {
             _ => numeric.extremes().1,
         };
         let column = if let Column::Numeric(column) = column { Some(column) } else { None };
-        Ok(Self { key, source: RankSource::Numeric(column, numeric), missing: exact_rank(missing) })
+        Ok(Self {
+            key,
+            source: RankSource::Numeric(column, numeric),
+            missing: exact_rank(missing),
+            computed: None,
+        })
     }
 
     fn for_terms(key: &'a SortKey, column: Option<BytesColumn>, value: Scalar) -> Result<Self> {
         let missing = if key.is_missing_lowest() { -INFINITE_RANK } else { INFINITE_RANK };
-        let mut ranker = Self { key, source: RankSource::Terms(column, value.clone()), missing };
+        let mut ranker =
+            Self { key, source: RankSource::Terms(column, value.clone()), missing, computed: None };
         ranker.missing = ranker.directed(ranker.rank_of(&value)?);
         Ok(ranker)
+    }
+
+    pub(super) fn with_values(self, values: ComputedValues<'a>) -> Self {
+        Self { computed: Some(values), ..self }
     }
 
     /// Applies the sort direction. Applying it again undoes it.
@@ -105,8 +118,9 @@ impl<'a> Ranker<'a> {
         fn pick<T: Ord>(values: impl Iterator<Item = T>, uses_max: bool) -> Option<T> {
             if uses_max { values.max() } else { values.min() }
         }
-        let uses_max = self.key.uses_max;
+        let uses_max = self.key.mode == SortMode::Max;
         let rank = match &self.source {
+            _ if let Some(computed) = &self.computed => computed.value(doc).map(exact_rank),
             RankSource::Scores => Some(exact_rank(real_code(score(doc).into()))),
             RankSource::Positions(first) => Some(exact_rank(first + u64::from(doc))),
             RankSource::Numeric(Some(column), _) => {
@@ -135,6 +149,9 @@ impl<'a> Ranker<'a> {
         }
         ranks.clear();
         match &self.source {
+            _ if self.computed.is_some() => {
+                ranks.extend(docs.iter().map(|doc| self.rank(*doc, &score)))
+            }
             RankSource::Numeric(Some(column), _)
                 if column.get_cardinality() == Cardinality::Full =>
             {
@@ -160,6 +177,7 @@ impl<'a> Ranker<'a> {
     /// Returns inclusive lower and upper bounds on the ranks of `docs`.
     pub fn rank_bounds(&self, docs: Range<DocId>) -> (Rank, Rank) {
         let (min, max) = match &self.source {
+            _ if self.computed.is_some() => (-INFINITE_RANK, INFINITE_RANK),
             RankSource::Positions(first) => {
                 (exact_rank(first + u64::from(docs.start)), exact_rank(first + u64::from(docs.end)))
             }

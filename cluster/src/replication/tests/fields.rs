@@ -31,7 +31,7 @@ fn the_type_that_another_shard_proposed_first_wins() {
     let mut cluster = TestCluster::with_mapping(&[A, B, C], "{}");
     let write = cluster.send(A, vec![put_source("a", r#"{"n":"x","m":1}"#)]);
     let long = inferred_field::Type::Long.into();
-    let fields = vec![InferredField { path: "n".into(), r#type: long, format: None }];
+    let fields = vec![InferredField { path: "n".into(), r#type: long, ..InferredField::default() }];
     cluster.proposed_fields.insert(0, InferFields { fields, ..cluster.proposed_fields[0].clone() });
     commit_fields(&mut cluster);
     assert_eq!(cluster.reply_to(&write), "refused");

@@ -16,9 +16,10 @@ pub(super) enum Token<'a> {
     Colon,
     Boost(&'a str),
     Tilde(&'a str),
-    /// The text still has its backslash escapes, here and in `Quoted` and `Range`.
+    /// The text still has its backslash escapes, here and in `Quoted`, `Regexp` and `Range`.
     Term(&'a str),
     Quoted(&'a str),
+    Regexp(&'a str),
     Range(Bound<&'a str>, Bound<&'a str>),
 }
 
@@ -46,9 +47,10 @@ pub(super) fn tokenize(text: &str) -> Result<Vec<Token<'_>>> {
                 return Err(syntax_error(format!("[{first}] has no matching opening bracket")));
             }
             '/' => {
-                return Err(Error::unsupported(
-                    "regular expressions in a query; write \\/ for a slash",
-                ));
+                let (inside, remainder) = after.split_at(find_unescaped(after, |it| it == '/'));
+                let unclosed =
+                    || syntax_error("a regular expression is not closed; write \\/ for a slash");
+                (Token::Regexp(inside), remainder.strip_prefix('/').ok_or_else(unclosed)?)
             }
             _ => match rest.split_at(find_unescaped(rest, |it| {
                 it.is_whitespace() || "!():^[]\"{}~/".contains(it)

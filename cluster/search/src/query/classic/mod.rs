@@ -12,13 +12,14 @@ use std::ops::Bound;
 
 use self::lexer::{Token, syntax_error};
 use super::fields::{BoostedFields, QueryFields};
+use super::fuzzy::Fuzziness;
 use super::leaves::WildcardElement;
-use super::text::{MatchOptions, parse_type};
+use super::regexp::RegexpSyntax;
+use super::text::{MatchKind, MatchOptions, parse_type};
 use super::{BoolPlan, Occur, QueryCompiler, QueryPlan, parse_boost};
-use crate::analyzer::{Analyzer, lowercase};
+use crate::Result;
 use crate::json::JsonOptions;
 use crate::limits::MAX_QUERY_DEPTH;
-use crate::{Error, Result};
 
 /// The fields that a clause searches.
 enum FieldScope {
@@ -33,6 +34,8 @@ struct QueryStringParser<'a, 'c> {
     compiler: &'a mut QueryCompiler<'c>,
     tokens: &'a [Token<'a>],
     match_options: MatchOptions,
+    /// How text outside quotes is matched.
+    kind: MatchKind,
     phrase_slop: u32,
     allows_leading_wildcard: bool,
     /// Whether each whitespace-separated term is analyzed separately, as before Elasticsearch 6.
@@ -42,23 +45,20 @@ struct QueryStringParser<'a, 'c> {
 impl QueryCompiler<'_> {
     pub(super) fn query_string(&mut self, options: &mut JsonOptions<'_>) -> Result<QueryPlan> {
         let text = options.required_text("query")?;
-        let mut match_options = self.parse_match_options("default_operator", options)?;
-        if parse_type(&mut match_options, options)? {
-            return Err(Error::unsupported("the type [phrase] in [query_string]"));
-        }
+        let mut match_options = self.parse_string_options(options)?;
+        let kind = parse_type(&mut match_options, options)?;
         let QueryFields { fields, is_all } = self.parse_fields(options, &mut match_options)?;
         let scope = if is_all { FieldScope::AllFields(fields) } else { FieldScope::Fields(fields) };
-        match_options.analyzes_prefixes = self.flag(options, "analyze_wildcard")?.unwrap_or(false);
         options.allow_only("escape", &["false"])?;
         options.allow_only("auto_generate_phrase_queries", &["false"])?;
         options.allow_only("rewrite", &["constant_score", "constant_score_blended"])?;
-        // These matter only for fuzzy terms and regular expressions, which are rejected, or for
-        // stop words, which none of Pawl's analyzers has.
-        options.ignore(&["fuzziness", "max_determinized_states", "enable_position_increments"]);
+        // A regular expression is never turned into a deterministic automaton as a whole.
+        options.ignore(&["max_determinized_states"]);
 
         let mut parser = QueryStringParser {
             tokens: &lexer::tokenize(&text)?,
             match_options,
+            kind,
             phrase_slop: options.parsed("phrase_slop")?.unwrap_or(0),
             allows_leading_wildcard: self.flag(options, "allow_leading_wildcard")?.unwrap_or(true),
             splits_on_whitespace: self.flag(options, "split_on_whitespace")?.unwrap_or(false),
@@ -203,10 +203,9 @@ impl<'a> QueryStringParser<'a, '_> {
                 self.text(scope, &unescape(text), Some(slop.unwrap_or(self.phrase_slop)))?
             }
             (Token::Term(term), None) => self.term(scope, term)?,
-            (Token::Term(term), Some("0")) => self.exact_term_query(scope, term)?,
-            (_, Some(_)) => {
-                return Err(Error::unsupported("fuzzy matching, as with [~] after a word"));
-            }
+            (Token::Term(term), Some(edits)) => self.fuzzy_term(scope, term, edits)?,
+            (Token::Regexp(expression), _) => self.regexp(scope, expression)?,
+            (_, Some(_)) => return Err(syntax_error("[~] must follow a word or a phrase")),
             (Token::Open, _) => inner,
             (Token::Range(lower, upper), _) => self.range(scope, *lower, *upper)?,
             _ => {
@@ -257,7 +256,7 @@ impl<'a> QueryStringParser<'a, '_> {
                     .strip_suffix(&[WildcardElement::AnyString])
                     .and_then(|start| start.iter().map(|element| element.as_char()).collect());
                 self.compiler.dis_max_over_fields(fields, match_options, |compiler, path| {
-                    let analyzer = compiler.analyzer(path, match_options);
+                    let analyzer = compiler.analyzer(path, MatchKind::Boolean, match_options);
                     match &prefix {
                         Some(prefix) => compiler.prefix_plan(path, prefix, analyzer, match_options),
                         None => compiler.pattern_plan(path, &wildcard, analyzer),
@@ -268,8 +267,17 @@ impl<'a> QueryStringParser<'a, '_> {
         }
     }
 
-    /// Compiles `term~0`. Like any fuzzy term, it has its case normalised but is not tokenized.
-    fn exact_term_query(&mut self, scope: &FieldScope, term: &str) -> Result<Option<QueryPlan>> {
+    /// Compiles `term~` or `term~2`. The term is normalised, but not tokenized.
+    fn fuzzy_term(
+        &mut self,
+        scope: &FieldScope,
+        term: &str,
+        edits: &str,
+    ) -> Result<Option<QueryPlan>> {
+        let fuzziness = match edits {
+            "" => self.match_options.fuzzy.fuzziness.unwrap_or(Fuzziness::AUTO),
+            _ => Fuzziness::parse(edits)?,
+        };
         let has_wildcard =
             WildcardElement::parse(term).iter().any(|element| element.as_char().is_none());
         match scope {
@@ -277,12 +285,24 @@ impl<'a> QueryStringParser<'a, '_> {
                 let match_options = &self.match_options;
                 self.compiler.dis_max_over_fields(fields, match_options, |compiler, path| {
                     compiler.count_clause()?;
-                    let term = normalize(term, compiler, path, match_options);
-                    compiler.term_plan(path, &term, match_options).map(Some)
+                    let term = compiler.normalize(path, &unescape(term), match_options);
+                    compiler.fuzzy_plan(path, &term, fuzziness, &match_options.fuzzy).map(Some)
                 })
             }
             _ => self.term(scope, term),
         }
+    }
+
+    fn regexp(&mut self, scope: &FieldScope, expression: &str) -> Result<Option<QueryPlan>> {
+        let (FieldScope::Fields(fields) | FieldScope::AllFields(fields)) = scope else {
+            return Err(syntax_error("[_exists_] requires a field name, not a regular expression"));
+        };
+        let match_options = &self.match_options;
+        self.compiler.dis_max_over_fields(fields, match_options, |compiler, path| {
+            compiler.count_clause()?;
+            let expression = compiler.normalize(path, expression, match_options);
+            compiler.regexp_plan(path, &expression, RegexpSyntax::default()).map(Some)
+        })
     }
 
     fn text(
@@ -295,10 +315,8 @@ impl<'a> QueryStringParser<'a, '_> {
             self.compiler.count_clause()?;
             return self.compiler.exists(text).map(Some);
         };
-        let match_options = &self.match_options;
-        self.compiler.dis_max_over_fields(fields, match_options, |compiler, path| {
-            compiler.text_plan(path, text, slop, match_options)
-        })
+        let kind = slop.map_or(self.kind.with_slop(self.phrase_slop), MatchKind::Phrase);
+        self.compiler.text_in_fields(fields, text, kind, &self.match_options, |plan| plan)
     }
 
     fn range(
@@ -313,24 +331,11 @@ impl<'a> QueryStringParser<'a, '_> {
         let match_options = &self.match_options;
         self.compiler.dis_max_over_fields(fields, match_options, |compiler, path| {
             compiler.count_clause()?;
-            let normalized = |text| normalize(text, compiler, path, match_options);
+            let normalized = |text| compiler.normalize(path, &unescape(text), match_options);
             let [lower, upper] = [lower, upper].map(|bound| bound.map(normalized));
             let [lower, upper] = [&lower, &upper].map(|bound| bound.as_ref().map(String::as_str));
             compiler.range_plan(path, lower, upper, &match_options.date_context).map(Some)
         })
-    }
-}
-
-/// Unescapes a value that is not analyzed, and lowercases it if the field's analyzer would.
-fn normalize(
-    text: &str,
-    compiler: &QueryCompiler<'_>,
-    path: &str,
-    match_options: &MatchOptions,
-) -> String {
-    match compiler.string_analyzer(path, match_options).is_some_and(Analyzer::lowercases) {
-        true => unescape(text).chars().map(lowercase).collect(),
-        false => unescape(text),
     }
 }
 

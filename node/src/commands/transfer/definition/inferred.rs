@@ -35,7 +35,8 @@ pub(crate) fn list(index: &Index) -> Value {
 pub(crate) fn extract(mapping: &mut JsonObject, listed: &Value) -> Vec<InferredField> {
     let extract_field = |(path, name): (&String, &Value)| {
         let kind = Type::from_str_name(name.as_str()?)?;
-        let field = InferredField { path: path.clone(), r#type: kind.into(), format: None };
+        let field =
+            InferredField { path: path.clone(), r#type: kind.into(), ..InferredField::default() };
         tree::remove(mapping, path, &json!({ "type": mapping_type(kind)? })).then_some(field)
     };
     listed.as_object().into_iter().flatten().filter_map(extract_field).collect()

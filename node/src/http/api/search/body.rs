@@ -323,6 +323,7 @@ pub(crate) async fn prepare(
             spec.aliases.insert(index.name.clone(), AliasNames { names });
         }
     }
+    spec.has_details = dependencies.has_details.then_some(true);
     spec.lookups = lookups::fetch(dependencies.lookups, api, timeout, reservation).await?;
     Ok(request)
 }

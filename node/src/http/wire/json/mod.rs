@@ -1,18 +1,16 @@
 //! Processes JSON as text.
 //!
 //! Documents are never parsed into trees, which would take many times their size in memory and
-//! reformat their numbers. `check` validates the text once, on arrival. After that, `filter`,
-//! `values`, `indent` and `digest` can walk its tokens without handling errors. `paths` matches
-//! field paths against wildcard patterns for `filter`, and `ndjson` explains malformed bulk bodies.
+//! reformat their numbers. `check` validates the text once, on arrival. After that, `values`,
+//! `indent`, `digest` and [`FieldFilter`] can walk its tokens without handling errors. `ndjson`
+//! explains malformed bulk bodies.
 //!
 //! This file splits a small object or array into its elements, which borrow from the input.
 
 mod check;
 mod digest;
-mod filter;
 mod indent;
 mod ndjson;
-mod paths;
 mod values;
 
 use std::borrow::Cow;
@@ -25,9 +23,9 @@ use serde_json::value::RawValue;
 
 pub(crate) use check::{check_document, check_object};
 pub(crate) use digest::digest;
-pub(crate) use filter::FieldFilter;
 pub(crate) use indent::indent;
 pub(crate) use ndjson::layout_error;
+pub(crate) use pawl_cluster::search::FieldFilter;
 pub(crate) use values::values_at;
 
 /// The fields of an object in their original order, with unparsed values.

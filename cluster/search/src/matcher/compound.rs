@@ -12,8 +12,7 @@
 
 use tantivy::DocId;
 
-use super::matcher::Matcher;
-use super::window::{DocMask, Scores, WINDOW_DOCS, new_scores};
+use super::{DocMask, Matcher, Scores, WINDOW_DOCS, new_scores};
 
 type Matchers = Vec<Box<dyn Matcher>>;
 

@@ -1,16 +1,11 @@
 //! Executes a query plan on the snapshot of one partition.
 //!
-//! # Windows
-//!
-//! Lucene's scorers are mostly iterators that advance one document at a time. Here a segment is
-//! processed in [`window`]s of 2,048 documents, each represented as a bit mask:
+//! Each segment is processed in windows of 2,048 documents:
 //!
 //! 1. The mask starts as the live documents of the window.
-//! 2. The query's [`matcher`] clears the bits of the documents that do not match, and scores the
-//!    others. Required clauses run cheapest first, and each looks only at the bits that are still
-//!    set. There is one virtual call per clause and window, so the inner loops stay tight.
+//! 2. The query's matcher clears the bits of the documents that do not match, and scores the others.
 //! 3. The remaining documents go to the aggregations.
-//! 4. Those that also pass the post filter are counted, and offered to [`top_hits`].
+//! 4. Those that also pass the post filter are counted, and offered to [`TopHits`].
 //!
 //! # Skipping
 //!
@@ -23,44 +18,19 @@
 //! - When sorting by score, a window is skipped if the query's maximum score cannot beat that hit.
 //! - Within a disjunction, low-scoring clauses are evaluated only on the matches of the others.
 //!   This is the MaxScore algorithm, which Lucene also uses.
-//!
-//! # Files
-//!
-//! | file | contents |
-//! | --- | --- |
-//! | `builder.rs` | Builds the matcher of a plan for one segment. |
-//! | `matcher.rs` | The `Matcher` trait, and the constant-score leaves. |
-//! | `text.rs` | Term and phrase matchers, and BM25. |
-//! | `compound.rs` | `bool` and dis-max queries, with MaxScore. |
-//! | `statistics.rs` | The document and term counts that BM25 uses. |
-//! | `top_hits.rs` | Collects the best hits. |
-//! | `window.rs` | The bit mask and the scores of a window. |
-
-mod builder;
-mod compound;
-mod matcher;
-mod statistics;
-mod text;
-mod top_hits;
-mod window;
-
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use pawl_proto::{Hit, SearchResult};
 
-pub(crate) use statistics::gather_statistics;
-
-use self::builder::MatcherBuilder;
-use self::statistics::{StatisticsByField, StatisticsSource};
-use self::top_hits::TopHits;
-use self::window::{DocMask, WINDOW_DOCS, new_scores};
+use crate::Result;
 use crate::aggregation::Collector;
+use crate::mapping::FieldKind;
+use crate::matcher::{DocMask, Searcher, WINDOW_DOCS, new_scores};
 use crate::query::QueryPlan;
-use crate::sort::BoundSort;
-use crate::{Error, IndexSnapshot, Result};
+use crate::sort::{BoundSort, TopHits};
 
 /// A search request, compiled for one partition.
 pub(crate) struct SearchExecution<'a> {
+    pub searcher: &'a Searcher<'a>,
     pub plan: QueryPlan,
     /// A filter that applies to the hits, but not to the aggregations.
     pub post_filter: Option<QueryPlan>,
@@ -69,24 +39,20 @@ pub(crate) struct SearchExecution<'a> {
     pub with_scores: bool,
     /// Whether to find the maximum score, even if its document is not among the hits.
     pub tracks_max_score: bool,
-    /// Statistics summed over all partitions. Empty if this partition should use its own.
-    pub statistics: &'a StatisticsByField,
+    /// The path and the type of the field to collapse the hits by.
+    pub collapse: Option<(&'a str, &'a FieldKind)>,
     /// Stop after this many matches, taken in the order of the snapshot.
     pub terminate_after: Option<u64>,
     pub partition_ordinal: u32,
     pub size: usize,
     pub after: Option<Hit>,
     pub count_limit: u64,
-    pub is_cancelled: &'a AtomicBool,
-}
-
-pub(crate) fn check_cancelled(is_cancelled: &AtomicBool) -> Result<()> {
-    if is_cancelled.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
 }
 
 impl SearchExecution<'_> {
-    pub fn run(self, snapshot: &IndexSnapshot) -> Result<SearchResult> {
+    pub fn run(self) -> Result<SearchResult> {
         let Self {
+            searcher,
             plan,
             post_filter,
             keys,
@@ -103,9 +69,9 @@ impl SearchExecution<'_> {
         // Once the count has passed its limit, only competitive documents matter.
         let needs_all = |total: u64| visits_all || (count_limit > 0 && total <= count_limit);
 
-        let statistics_source = StatisticsSource { snapshot, global: self.statistics };
-        let mut builder = MatcherBuilder::new(statistics_source, self.is_cancelled);
-        let mut top_hits = TopHits::new(&keys, size, self.after, with_scores);
+        let snapshot = searcher.snapshot;
+        let mut top_hits =
+            TopHits::new(&keys, size, self.after, with_scores).collapsed_by(self.collapse);
         let mut total = 0;
         let mut docs = Vec::new();
         let mut scores = new_scores();
@@ -125,13 +91,14 @@ impl SearchExecution<'_> {
                 continue;
             }
 
-            let mut matcher = builder.matcher(&plan, segment, with_scores.then_some(1.0))?;
-            let post_filter = post_filter.as_ref().map(|plan| builder.matcher(plan, segment, None));
+            let mut matcher = searcher.matcher(&plan, segment, with_scores.then_some(1.0))?;
+            let post_filter =
+                post_filter.as_ref().map(|plan| searcher.matcher(plan, segment, None));
             let mut post_filter = post_filter.transpose()?;
             let mut aggregators = collector.for_segment(segment)?;
 
             for base in (0..segment.max_doc()).step_by(WINDOW_DOCS) {
-                check_cancelled(self.is_cancelled)?;
+                searcher.check()?;
 
                 // Skip the window if none of its documents can become a hit.
                 let is_competitive = segment_hits.is_competitive(base..base + WINDOW_DOCS as u32);
@@ -190,6 +157,7 @@ impl SearchExecution<'_> {
             }
         }
 
+        searcher.check()?;
         Ok(SearchResult {
             hits: top_hits.finish(),
             total,

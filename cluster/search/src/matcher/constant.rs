@@ -1,4 +1,4 @@
-//! The [`Matcher`] trait, and the leaf matchers that give every match the same score.
+//! The leaf matchers that give every match the same score.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -7,28 +7,9 @@ use tantivy::DocId;
 use tantivy::columnar::{Column, ColumnIndex};
 use tantivy::postings::BlockSegmentPostings;
 
-use super::window::{DocMask, Scores, WINDOW_DOCS};
+use super::{DocMask, Matcher, Scores, WINDOW_DOCS};
+use crate::geo::{GeoArea, GeoPoint};
 use crate::index::ColumnSketch;
-
-/// A query plan, prepared for one segment.
-pub(super) trait Matcher {
-    /// Removes from `mask` the documents that do not match, and sets the scores of the others.
-    /// Windows must be passed in increasing order, but some may be skipped.
-    fn filter_window(&mut self, base: DocId, mask: &mut DocMask, scores: Option<&mut Scores>);
-
-    /// An upper bound on the score of any document.
-    fn max_score(&self) -> f64;
-
-    /// Returns whether any document could score above `min_score`. After this call, the matcher may
-    /// drop the documents that cannot, or give them too low a score.
-    fn could_beat(&mut self, min_score: f32) -> bool {
-        self.max_score() as f32 > min_score
-    }
-
-    /// An estimate of the number of documents that the matcher has to examine. The cheapest clause
-    /// runs first.
-    fn cost(&self) -> u32;
-}
 
 /// Gives the same score to every document that passes a filter.
 pub(super) struct ConstantScoreMatcher {
@@ -43,6 +24,9 @@ pub(super) enum DocFilter {
         bits: Vec<u64>,
         count: u32,
     },
+    /// A bitset that the segment has cached.
+    Cached(Arc<[u64]>),
+    Geo(Column<i64>, GeoArea),
     Postings(Box<BlockSegmentPostings>),
     NumericRange(NumericRangeFilter),
     Exists(ColumnIndex),
@@ -93,6 +77,14 @@ impl Matcher for ConstantScoreMatcher {
             DocFilter::BitSet { bits, .. } => {
                 mask.combine(&DocMask::from_bitset(bits, base), |mask, bits| mask & bits)
             }
+            DocFilter::Cached(bits) => {
+                mask.combine(&DocMask::from_bitset(bits, base), |mask, bits| mask & bits)
+            }
+            DocFilter::Geo(column, area) => mask.retain(|at| {
+                column
+                    .values_for_doc(base + at as u32)
+                    .any(|code| area.contains(GeoPoint::from_code(code)))
+            }),
             DocFilter::Postings(postings) => intersect_blocks(postings, base, mask),
             DocFilter::NumericRange(range) => range.filter_window(base, mask),
             DocFilter::Exists(index) => mask.retain(|at| index.has_value(base + at as u32)),
@@ -112,7 +104,11 @@ impl Matcher for ConstantScoreMatcher {
             DocFilter::BitSet { count, .. } => *count,
             DocFilter::Postings(postings) => postings.doc_freq(),
             DocFilter::Inner(inner) => inner.cost(),
-            DocFilter::All | DocFilter::NumericRange(_) | DocFilter::Exists(_) => u32::MAX,
+            DocFilter::Cached(bits) => bits.len() as u32,
+            DocFilter::All
+            | DocFilter::NumericRange(_)
+            | DocFilter::Exists(_)
+            | DocFilter::Geo(..) => u32::MAX,
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Filters the fields of a document (`_source_includes`) or of a response (`filter_path`).
 
-use pawl_cluster::limits::MAX_FILTER_PATTERN_BYTES;
-use pawl_cluster::search::tokens::Tokens;
+mod paths;
 
-use super::paths::{PathMatcher, State, Syntax};
-use super::unquote;
+use self::paths::{PathMatcher, State, Syntax};
+use crate::limits::MAX_FILTER_PATTERN_BYTES;
+use crate::tokens::{Tokens, unquote};
 
 /// Preparing 64 bytes of patterns takes about as long as filtering this much.
 const SETUP_BYTES: usize = 512;
@@ -12,7 +12,7 @@ const SETUP_BYTES: usize = 512;
 /// Patterns for the fields to keep, and for those to drop from among them. With no `includes`,
 /// every field is kept unless it is excluded.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct FieldFilter {
+pub struct FieldFilter {
     includes: Vec<String>,
     excludes: Vec<String>,
     syntax: Syntax,
@@ -36,6 +36,7 @@ impl FieldFilter {
         (bytes + SETUP_BYTES) * (1 + self.pattern_bytes() / 64)
     }
 
+    /// The total length of the patterns.
     pub fn pattern_bytes(&self) -> usize {
         self.includes.iter().chain(&self.excludes).map(|pattern| pattern.len() + 1).sum()
     }
@@ -108,7 +109,7 @@ impl FilterWalker<'_> {
 
     fn field(&mut self, parent: &MatchPosition) -> bool {
         let quoted = self.tokens.take_value();
-        let name = unquote(quoted).unwrap_or_default();
+        let name = unquote(quoted);
         let include = parent.include.as_ref().map(|state| self.includes.enter(state, &name));
         let position = MatchPosition {
             include: include.filter(|state| !self.includes.matches(state)),

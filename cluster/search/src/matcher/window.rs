@@ -1,22 +1,24 @@
 //! Windows: the fixed-size ranges of document ids that matchers process in one call.
 
+use std::ops::Range;
+
 use tantivy::DocId;
 
 /// The number of documents in a window. Their scores take 16 KiB, which fits in the L1 cache.
-pub(super) const WINDOW_DOCS: usize = 2048;
+pub(crate) const WINDOW_DOCS: usize = 2048;
 
 /// A mask is sparse if fewer than one in this many of its bits are set.
 const SPARSE_RATIO: usize = 8;
 
-pub(super) type Scores = [f64; WINDOW_DOCS];
+pub(crate) type Scores = [f64; WINDOW_DOCS];
 
-pub(super) fn new_scores() -> Box<Scores> {
+pub(crate) fn new_scores() -> Box<Scores> {
     Box::new([0.0; WINDOW_DOCS])
 }
 
 /// A set of documents, as one bit for each offset in a window.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct DocMask([u64; WINDOW_DOCS / 64]);
+pub(crate) struct DocMask([u64; WINDOW_DOCS / 64]);
 
 impl DocMask {
     /// Copies the window that starts at `base` out of a bitset of the entire segment.
@@ -31,6 +33,26 @@ impl DocMask {
 
     pub fn insert(&mut self, at: usize) {
         self.0[at / 64] |= 1 << (at % 64);
+    }
+
+    pub fn insert_range(&mut self, range: Range<usize>) {
+        let below = |end: usize, word: usize| match end.saturating_sub(64 * word) {
+            64.. => u64::MAX,
+            bits => (1 << bits) - 1,
+        };
+        for word in range.start / 64..range.end.div_ceil(64) {
+            self.0[word] |= below(range.end, word) & !below(range.start, word);
+        }
+    }
+
+    /// Yields the ranges of consecutive set bits.
+    pub fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        let clear = Self(self.0.map(|word| !word));
+        let run_from = move |from| {
+            let start = self.next_set_bit(from)?;
+            Some(start..clear.next_set_bit(start).unwrap_or(WINDOW_DOCS))
+        };
+        std::iter::successors(run_from(0), move |run| run_from(run.end))
     }
 
     pub fn contains(&self, at: usize) -> bool {

@@ -3,22 +3,30 @@
 //! Within a segment, a document's sort values are represented as *ranks*: integers for which lower
 //! is better, whatever the field's type and the sort direction. Only the segment's best documents
 //! are converted to values that can be compared across segments and partitions.
+//!
+//! With `collapse`, only the best hit of each group is kept. A document that is worse than the last
+//! hit of a full set cannot matter then either: its group has a better hit, or is not in the set.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use pawl_proto::Hit;
 use pawl_proto::scalar::Value;
+use pawl_proto::{Hit, Scalar};
 use tantivy::DocId;
 
-use crate::sort::{BoundSort, Rank, Ranker};
-use crate::{Result, Segment, scalar};
+use super::{BoundSort, Rank, Ranker};
+use crate::index::Column;
+use crate::mapping::FieldKind;
+use crate::{Error, Result, Segment, scalar};
 
 /// The best hits of the segments searched so far, in sort order.
-pub(super) struct TopHits<'a> {
+pub(crate) struct TopHits<'a> {
     keys: &'a BoundSort<'a>,
     size: usize,
     after: Option<Hit>,
     with_scores: bool,
+    /// The path and the type of the field to collapse by.
+    collapse: Option<(&'a str, &'a FieldKind)>,
     hits: Vec<Hit>,
 }
 
@@ -26,7 +34,7 @@ pub(super) struct TopHits<'a> {
 type RankTuple = Vec<Rank>;
 
 /// The best hits of one segment.
-pub(super) struct SegmentTopHits<'a> {
+pub(crate) struct SegmentTopHits<'a> {
     rankers: Vec<Ranker<'a>>,
     size: usize,
     first_position: u64,
@@ -35,6 +43,9 @@ pub(super) struct SegmentTopHits<'a> {
     bounds: (Option<RankTuple>, Option<RankTuple>),
     /// Unsorted hits with their scores. Cut back to `size` whenever there are twice as many.
     candidates: Vec<(RankTuple, f32)>,
+    /// The column of the field to collapse by.
+    groups: Option<Column>,
+    has_multivalued_group: bool,
     /// A reusable buffer for the ranks of the first sort key.
     first_ranks: Vec<Rank>,
 }
@@ -46,7 +57,11 @@ impl<'a> TopHits<'a> {
         after: Option<Hit>,
         with_scores: bool,
     ) -> Self {
-        Self { keys, size, after, with_scores, hits: Vec::new() }
+        Self { keys, size, after, with_scores, collapse: None, hits: Vec::new() }
+    }
+
+    pub fn collapsed_by(self, collapse: Option<(&'a str, &'a FieldKind)>) -> Self {
+        Self { collapse, ..self }
     }
 
     /// Starts a segment, converting the bounds so far into its ranks.
@@ -69,6 +84,8 @@ impl<'a> TopHits<'a> {
             first_position,
             bounds,
             candidates: Vec::new(),
+            groups: self.collapse.map(|(path, _)| segment.column(path)).transpose()?,
+            has_multivalued_group: false,
             first_ranks: Vec::new(),
         })
     }
@@ -76,19 +93,34 @@ impl<'a> TopHits<'a> {
     /// Converts a segment's best candidates into hits, and merges them with the earlier hits.
     pub fn finish_segment(&mut self, mut segment_hits: SegmentTopHits<'_>) -> Result<()> {
         segment_hits.truncate();
+        if let Some((path, _)) = self.collapse.filter(|_| segment_hits.has_multivalued_group) {
+            return Err(Error::illegal(format!(
+                "failed to collapse: the field [{path}] must be single valued"
+            )));
+        }
         let mut bytes = 0;
         for (ranks, score) in &segment_hits.candidates {
             let sort =
                 segment_hits.rankers.iter().zip(ranks).map(|(ranker, rank)| ranker.value_of(*rank));
             let position = ranks[ranks.len() - 1] as u64;
             let score = self.with_scores.then_some(*score);
-            let hit = Hit { sort: sort.collect::<Result<_>>()?, position, score, stored: None };
+            let doc = (position - segment_hits.first_position) as DocId;
+            let group =
+                self.collapse.map(|(_, kind)| segment_hits.group_value(doc, kind)).transpose()?;
+            let hit = Hit {
+                sort: sort.collect::<Result<_>>()?,
+                position,
+                score,
+                group,
+                ..Hit::default()
+            };
             bytes += sort_bytes(&hit);
             scalar::check_size_limit(bytes, "sort values")?;
             self.hits.push(hit);
         }
 
         self.hits.sort_by(|one, other| self.keys.sort.compare(one, other));
+        collapse(&mut self.hits);
         self.hits.truncate(self.size);
         scalar::check_size_limit(self.hits.iter().map(sort_bytes).sum(), "sort values")
     }
@@ -98,9 +130,18 @@ impl<'a> TopHits<'a> {
     }
 }
 
+/// Keeps only the first hit of each group. Hits without a group are all kept.
+pub fn collapse(hits: &mut Vec<Hit>) {
+    let mut seen = BTreeSet::new();
+    hits.retain(|hit| {
+        hit.group.as_ref().is_none_or(|group| seen.insert(prost::Message::encode_to_vec(group)))
+    });
+}
+
 fn sort_bytes(hit: &Hit) -> usize {
     hit.sort
         .iter()
+        .chain(&hit.group)
         .map(|it| if let Some(Value::Bytes(bytes)) = &it.value { bytes.len() } else { 0 })
         .sum()
 }
@@ -132,7 +173,7 @@ impl SegmentTopHits<'_> {
         // before building any tuples.
         let mut competitive: Vec<Rank> =
             self.first_ranks.iter().copied().filter(|it| min < *it && *it < max).collect();
-        if competitive.len() > self.size {
+        if competitive.len() > self.size && self.groups.is_none() {
             max = *competitive.select_nth_unstable(self.size - 1).1;
         }
 
@@ -159,11 +200,53 @@ impl SegmentTopHits<'_> {
 
     /// Keeps only the best `size` candidates, and makes the worst of them the new bottom.
     fn truncate(&mut self) {
+        if self.groups.is_some() {
+            return self.truncate_groups();
+        }
         if self.candidates.len() > self.size {
             let (_, bottom, _) =
                 self.candidates.select_nth_unstable_by(self.size - 1, |a, b| a.0.cmp(&b.0));
             self.bounds.1 = Some(bottom.0.clone());
             self.candidates.truncate(self.size);
         }
+    }
+
+    /// Keeps the best candidate of each of the best `size` groups.
+    fn truncate_groups(&mut self) {
+        let mut candidates = std::mem::take(&mut self.candidates);
+        let mut seen = BTreeSet::new();
+        candidates.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+        candidates.retain(|(ranks, _)| {
+            let codes =
+                self.group_codes((ranks[ranks.len() - 1] as u64 - self.first_position) as DocId);
+            self.has_multivalued_group |= codes.iter().any(|code| *code != codes[0]);
+            seen.insert(codes.first().copied())
+        });
+        candidates.truncate(self.size);
+        if let Some((bottom, _)) = candidates.last().filter(|_| candidates.len() == self.size) {
+            self.bounds.1 = Some(bottom.clone());
+        }
+        self.candidates = candidates;
+    }
+
+    /// A document's codes or term ordinals in the field to collapse by.
+    fn group_codes(&self, doc: DocId) -> Vec<i64> {
+        match &self.groups {
+            Some(Column::Numeric(codes)) => codes.values_for_doc(doc).collect(),
+            Some(Column::Terms(terms)) => terms.term_ords(doc).map(u64::cast_signed).collect(),
+            Some(Column::Empty) | None => Vec::new(),
+        }
+    }
+
+    fn group_value(&self, doc: DocId, kind: &FieldKind) -> Result<Scalar> {
+        Ok(match (self.group_codes(doc).first(), &self.groups, kind) {
+            (Some(ord), Some(Column::Terms(terms)), _) => {
+                let mut term = Vec::new();
+                terms.ord_to_bytes(ord.cast_unsigned(), &mut term)?;
+                scalar::bytes(&term)
+            }
+            (Some(code), _, FieldKind::Number(numeric)) => numeric.decode(*code),
+            _ => scalar::MISSING,
+        })
     }
 }
