@@ -17,12 +17,14 @@
 //! | `search` | Distributed search, scrolls and points in time. |
 //! | `locks` | Acquiring, renewing, releasing and listing leases. |
 //! | `metadata` | Reading and changing the catalog, and statistics. |
+//! | `maintenance` | Flushes, forced merges, and disk usage. |
 //! | `backup` | Reading and writing raw rows, for backups, exports and imports. |
 //! | `requester` | The caller's identity, and privilege checks. |
 
 mod backup;
 mod documents;
 mod locks;
+mod maintenance;
 mod metadata;
 mod requester;
 mod search;

@@ -44,7 +44,7 @@ use crate::consensus::BootstrapConfig;
 use crate::counters::Counters;
 use crate::env::{Env, Inbox, InboxMessage};
 use crate::host::{BlobStore, Clock, Host, Listener, Network, Workers};
-use crate::indexing::SearchService;
+use crate::indexing::{ProcessProbe, SearchService};
 use crate::machine::{InitialState, Machine};
 use crate::metadata::Catalog;
 use crate::replication::RecoveredState;
@@ -117,6 +117,7 @@ pub struct Engine {
     inbox_receiver: mpsc::Receiver<InboxMessage>,
     catalog: watch::Sender<Arc<Catalog>>,
     peer_clocks: watch::Sender<PeerClocks>,
+    process_probe: Option<ProcessProbe>,
 }
 
 impl Engine {
@@ -197,6 +198,7 @@ impl Engine {
             inbox_receiver,
             catalog,
             peer_clocks,
+            process_probe: None,
         };
         Ok((engine, client))
     }
@@ -204,6 +206,11 @@ impl Engine {
     /// The node's table, for tests that compare the copies on several nodes.
     pub fn table(&self) -> Arc<Table> {
         self.table.clone()
+    }
+
+    /// Has the node's statistics include what `probe` reports about its process.
+    pub fn with_process_probe(self, probe: ProcessProbe) -> Self {
+        Self { process_probe: Some(probe), ..self }
     }
 
     /// Runs the node until it has left its cluster or has to stop. To stop it earlier, drop the
@@ -263,6 +270,7 @@ impl Engine {
             sizes,
             workers,
             &stores.collect(),
+            self.process_probe,
         )
         .map_err(StorageError::from)?;
 

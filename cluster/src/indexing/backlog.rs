@@ -3,7 +3,7 @@
 //! The state machine's events add changed keys, and the indexer takes them. The indexer publishes
 //! snapshots, and searches wait for them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -17,6 +17,7 @@ use super::Shared;
 use super::buffered_rows::BufferedRows;
 use super::row_cursor::RowSource;
 use super::snapshots::{PublishedSnapshot, PublishedSnapshots};
+use super::usage::Meters;
 use crate::log::term_below;
 
 /// The work that an indexer must do to bring its index up to `point`.
@@ -54,6 +55,8 @@ struct State {
     /// Why the indexer cannot catch up, if it cannot.
     stall_reason: Option<String>,
     is_checkpoint_damaged: bool,
+    /// The segments that a forced merge wants rewritten without their deleted documents.
+    forced_rewrites: BTreeSet<u64>,
 }
 
 pub(super) struct Backlog {
@@ -63,6 +66,7 @@ pub(super) struct Backlog {
     wakeup: Arc<Notify>,
     /// Wakes the waiting searches.
     changed: watch::Sender<()>,
+    pub meters: Meters,
 }
 
 /// Counts a search as waiting until it is dropped. An indexer with waiters skips its delays.
@@ -97,12 +101,14 @@ impl Backlog {
             last_write: Instant::now(),
             stall_reason: None,
             is_checkpoint_damaged: false,
+            forced_rewrites: BTreeSet::new(),
         };
         Self {
             shared,
             state: state.into(),
             wakeup: Arc::default(),
             changed: watch::Sender::default(),
+            meters: Meters::default(),
         }
     }
 
@@ -243,6 +249,8 @@ impl Backlog {
     pub fn publish(&self, published: PublishedSnapshot) {
         let mut state = self.state();
         if !state.is_closed {
+            let remains = |name: &u64| published.snapshot.segment_names().any(|it| it == *name);
+            state.forced_rewrites.retain(remains);
             state.snapshots.publish(published);
             self.changed.send_replace(());
         }
@@ -299,7 +307,39 @@ impl Backlog {
     }
 
     pub fn has_waiters(&self) -> bool {
-        self.state().waiters > 0
+        self.waiter_count() > 0
+    }
+
+    pub fn waiter_count(&self) -> usize {
+        self.state().waiters
+    }
+
+    pub fn forced_rewrites(&self) -> BTreeSet<u64> {
+        self.state().forced_rewrites.clone()
+    }
+
+    /// Has every segment with deleted documents rewritten, and waits until that is done and no
+    /// other merge is due. Returns `None` if the copy is closed or is no longer the primary.
+    pub async fn force_merge(&self) -> Option<()> {
+        let mut changes = self.changed.subscribe();
+        {
+            let mut state = self.state();
+            let latest = state.snapshots.latest.clone()?;
+            for merge in latest.snapshot.singleton_merges().filter(|it| it.has_deletes_above(0)) {
+                state.forced_rewrites.extend(merge.inputs().map(|segment| segment.name()));
+            }
+        }
+        self.wakeup.notify_one();
+        loop {
+            {
+                let state = self.state();
+                let latest = state.snapshots.latest.as_ref().filter(|_| state.is_primary)?;
+                if state.forced_rewrites.is_empty() && latest.snapshot.next_merge().is_none() {
+                    return Some(());
+                }
+            }
+            changes.changed().await.ok()?;
+        }
     }
 
     /// Whether a search is waiting, or a primary has enough work to fill a segment.

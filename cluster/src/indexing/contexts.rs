@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Shared;
 use super::snapshots::PublishedSnapshot;
+use super::usage::Measurement;
 use crate::counters::Counter;
 use crate::limits::{MAX_SEARCH_CONTEXT_BYTES, MAX_SEARCH_CONTEXTS};
 use crate::timing::{CONTEXT_SWEEP_INTERVAL, FETCH_CONTEXT_TTL, MAX_KEEP_ALIVE, MIN_KEEP_ALIVE};
@@ -22,6 +23,7 @@ pub(super) struct SearchContext {
     /// Whether the context serves only the fetch of one search, which restarts if it is gone.
     is_transient: bool,
     expires_at: Instant,
+    _measurement: Option<Measurement>,
 }
 
 #[derive(Debug, Default)]
@@ -37,6 +39,7 @@ impl SearchContexts {
         published: Arc<PublishedSnapshot>,
         keep_alive: Duration,
         is_transient: bool,
+        measurement: Option<Measurement>,
     ) -> bool {
         let mut contexts = self.lock();
         let same_kind = || contexts.iter().filter(|(_, it)| it.is_transient == is_transient);
@@ -59,6 +62,7 @@ impl SearchContexts {
                     scroll: None,
                     is_transient,
                     expires_at: deadline(keep_alive),
+                    _measurement: measurement,
                 },
             );
         }

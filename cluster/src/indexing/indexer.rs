@@ -101,7 +101,7 @@ pub(super) async fn run(
     let mut indexer = Indexer {
         partition,
         segment_store: SegmentStore::new(store, backlog.waker(), shared.clone()),
-        merge_scheduler: MergeScheduler::new(shared.clone()),
+        merge_scheduler: MergeScheduler::new(shared.clone(), backlog.clone()),
         backlog,
         shared,
         snapshot: IndexSnapshot::default(),
@@ -232,6 +232,10 @@ impl Indexer {
     async fn await_event(&mut self) -> Result<(), StopReason> {
         let backlog = self.backlog.clone();
         let shared = self.shared.clone();
+        // A client is waiting for a forced merge, so it does not wait for spare time.
+        if backlog.is_primary() && !backlog.forced_rewrites().is_empty() {
+            self.start_merge();
+        }
         let next_merge = self.merge_scheduler.next_start(
             &self.snapshot,
             self.segment_store.files(),
@@ -259,6 +263,7 @@ impl Indexer {
     async fn refresh(&mut self) -> Result<(), StopReason> {
         self.point = None;
         self.refresh_start = Instant::now();
+        let measurement = self.backlog.meters.refreshes.start();
 
         let point = loop {
             let point = self.index_backlog().await?;
@@ -274,6 +279,7 @@ impl Indexer {
             }
         };
 
+        drop(measurement);
         self.point = self.shortage.is_none().then_some(point);
         self.publish();
         self.poll_merges()?;

@@ -8,6 +8,7 @@ use pawl_search::{IndexSnapshot, SegmentMerge};
 use tokio::time::Instant;
 
 use super::Shared;
+use super::backlog::Backlog;
 use super::files::{CopyFiles, NewSegment};
 use super::segment_store::SegmentStore;
 use super::space::WritePriority;
@@ -24,13 +25,14 @@ pub(super) type MergeResult = pawl_search::Result<Option<(SegmentMerge, NewSegme
 
 pub(super) struct MergeScheduler {
     shared: Arc<Shared>,
+    backlog: Arc<Backlog>,
     running: Option<BoxFuture<'static, MergeResult>>,
     paused_until: Instant,
 }
 
 impl MergeScheduler {
-    pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, running: None, paused_until: Instant::now() }
+    pub fn new(shared: Arc<Shared>, backlog: Arc<Backlog>) -> Self {
+        Self { shared, backlog, running: None, paused_until: Instant::now() }
     }
 
     /// Returns when [`Self::start`] should next be called, assuming that nothing changes before
@@ -78,6 +80,7 @@ impl MergeScheduler {
             return;
         };
 
+        let measurement = self.backlog.meters.merges.start_sized(merge.estimated_bytes() as u64);
         let number = segment_store.next_segment_number();
         let merged = self.shared.merge_pool.run(move || match merge.run() {
             Ok(bytes) => Ok(files
@@ -87,7 +90,7 @@ impl MergeScheduler {
             Err(_) if merge.is_damaged() => Ok(None),
             Err(error) => Err(error),
         });
-        self.running = Some(merged.boxed());
+        self.running = Some(merged.inspect(|_| drop(measurement)).boxed());
     }
 
     /// Waits for the running merge, if there is one. This is cancel-safe.
@@ -129,10 +132,12 @@ impl MergeScheduler {
             true if files.storage.space.is_low() => 0,
             true => MAX_DELETED_PERCENT_IDLE,
         };
+        let forced = self.backlog.forced_rewrites();
         let rewrites = snapshot.singleton_merges().filter_map(move |merge| {
             let percent =
                 if is_in_memory(&merge) { MAX_DELETED_PERCENT_BUSY } else { file_percent };
-            if merge.has_deletes_above(percent) {
+            let is_forced = merge.inputs().any(|segment| forced.contains(&segment.name()));
+            if is_forced || merge.has_deletes_above(percent) {
                 Some((merge, WritePriority::Reclaim))
             } else if merge.inputs().any(|segment| files.is_unwritten(segment)) {
                 Some((merge, WritePriority::Background))

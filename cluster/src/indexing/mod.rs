@@ -66,6 +66,7 @@
 //! | [`space`], [`shortage`]        | Disk space accounting, and running out of space. |
 //! | [`throttle`], [`pool`]         | The limit on replica indexing, and the threads.  |
 //! | [`scrubber`]                   | Verifies search files in the background.         |
+//! | [`usage`]                      | Statistics of each copy's space and work.        |
 
 mod backlog;
 mod buffered_rows;
@@ -83,6 +84,7 @@ mod shortage;
 mod snapshots;
 mod space;
 mod throttle;
+mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -91,11 +93,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures::FutureExt;
+use pawl_proto::search::Phase;
 use pawl_proto::search_failure::Cause;
 use pawl_proto::{ForwardReply, Incarnation, NodeId, PartitionId, SeqNo, StoreId};
 use pawl_search::SegmentCache;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
+
+pub use usage::ProcessProbe;
 
 use self::backlog::Backlog;
 use self::contexts::SearchContexts;
@@ -129,6 +134,7 @@ struct Shared {
     skipped_key_budget: KeyBudget,
     contexts: SearchContexts,
     scrubber: SearchScrubber,
+    process_probe: Option<ProcessProbe>,
 }
 
 /// Dispatches the state machine's events, and owns the indexing and search tasks.
@@ -151,6 +157,7 @@ impl SearchService {
         sizes: Sizes,
         workers: &dyn Workers,
         live_stores: &BTreeSet<StoreId>,
+        process_probe: Option<ProcessProbe>,
     ) -> io::Result<Self> {
         files::remove_orphans(blob_store.as_ref(), live_stores);
 
@@ -180,6 +187,7 @@ impl SearchService {
             },
             contexts: SearchContexts::default(),
             scrubber: SearchScrubber::default(),
+            process_probe,
         });
 
         let mut tasks = JoinSet::new();
@@ -257,6 +265,16 @@ impl SearchService {
     fn search(&mut self, search: ShardSearch) {
         if !self.in_flight.insert((search.reply_to, search.reply.incarnation, search.reply.number))
         {
+            return;
+        }
+
+        // Monitoring must work on an overloaded node, and must not keep replicas from indexing. The
+        // coordinators' own limits bound the number of these requests.
+        if matches!(search.search.phase, Some(Phase::Usage(_))) {
+            let backlogs = self.backlogs.iter().map(|(id, it)| (*id, it.clone())).collect();
+            let reply = move |usage| Some(serve::reply(search.reply_to, search.reply, Some(usage)));
+            let report = usage::report(backlogs, self.shared.clone());
+            self.tasks.spawn(report.map(reply));
             return;
         }
         self.shared.throttle.activity.fetch_add(1, Relaxed);

@@ -94,8 +94,8 @@ async fn search(
 
             // This step only refreshes, which the primary has already recorded, and a disabled
             // mapping has no fields to infer. So leave the indexing until a search needs it.
-            if search.phase.is_none() && search.keep_alive_ms.is_none() && mapping()?.is_disabled()
-            {
+            let is_refresh = matches!(search.phase, None | Some(Phase::ForceMerge(_)));
+            if is_refresh && search.keep_alive_ms.is_none() && mapping()?.is_disabled() {
                 return Some(SearchResult::default());
             }
 
@@ -118,9 +118,11 @@ async fn search(
 
     let result = match (search.phase.clone(), search.context) {
         (Some(Phase::Query(query)), _) => {
+            let _measurement = backlog.map(|it| it.meters.queries.start());
             self::query(query, partition, published.clone(), shared).await?
         }
         (Some(Phase::Fetch(fetch)), _) => {
+            let _measurement = backlog.map(|it| it.meters.fetches.start());
             self::fetch(fetch, partition, published.clone(), shared).await?
         }
         (Some(Phase::Scroll(scroll)), Some(id)) => match shared.contexts.set_scroll(id, scroll) {
@@ -130,6 +132,11 @@ async fn search(
         (Some(Phase::Release(_)), Some(id)) => {
             shared.contexts.release(id);
             Ok(SearchResult::default())
+        }
+        (Some(Phase::ForceMerge(_)), None) => {
+            // The snapshot would keep the files of the merged segments on disk.
+            drop(published);
+            return backlog?.force_merge().await.map(|()| SearchResult::default());
         }
         _ => Ok(SearchResult { scroll, ..SearchResult::default() }),
     };
@@ -145,7 +152,7 @@ async fn search(
 
     let inferred = published.mapping.inferred_count() as u32;
     let result = match result {
-        Ok(result) => open_context_if_needed(result, search, partition, published, shared),
+        Ok(result) => open_context_if_needed(result, search, partition, published, backlog, shared),
         Err(error) => SearchResult { failure: Some(error.into()), ..SearchResult::default() },
     };
     Some(SearchResult { inferred, ..result })
@@ -217,6 +224,7 @@ fn open_context_if_needed(
     search: &Search,
     partition: PartitionId,
     published: Arc<PublishedSnapshot>,
+    backlog: Option<&Backlog>,
     shared: &Shared,
 ) -> SearchResult {
     let is_transient = search.keep_alive_ms.is_none();
@@ -227,7 +235,8 @@ fn open_context_if_needed(
     }
     let id = ContextId(shared.client.random());
     let keep_alive = Duration::from_millis(search.keep_alive_ms.unwrap_or(search.timeout_ms));
-    match shared.contexts.open(id, partition, published, keep_alive, is_transient) {
+    let measurement = backlog.filter(|_| !is_transient).map(|it| it.meters.scrolls.start());
+    match shared.contexts.open(id, partition, published, keep_alive, is_transient, measurement) {
         true => SearchResult { context: Some(id), ..result },
         false => too_many_contexts(),
     }

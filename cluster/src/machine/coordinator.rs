@@ -39,12 +39,14 @@ use std::sync::Arc;
 use pawl_proto::forward_request::Mode;
 use pawl_proto::peer_message::Kind;
 use pawl_proto::{
-    ForwardReply, ForwardRequest, NodeId, Outcome, PartitionId, Placement, RequestOrigin,
-    ShardConfig, Term,
+    ForwardReply, ForwardRequest, NodeId, OperationStats, Outcome, PartitionId, Placement,
+    RequestOrigin, ShardConfig, Term,
 };
 use prost::Message;
 use rand::seq::IndexedRandom;
 
+use super::node_requests;
+use super::operation_counts::OperationCounts;
 use crate::consensus::Consensus;
 use crate::document;
 use crate::env::{
@@ -66,6 +68,8 @@ struct OpenBatch {
     resend: ResendTimer,
     copies: CopyCounts,
     slot_state: SlotState,
+    /// When the remaining operations were first examined, for statistics.
+    started_ms: Option<u64>,
 }
 
 /// A batch's progress towards one of the [`MAX_RETURNING_BATCHES`] slots.
@@ -127,6 +131,7 @@ pub(super) struct Coordinator {
     /// Counts the slots in use: each one is a clone of this `Arc`.
     slots: Arc<()>,
     awaiting_slots: VecDeque<(PartitionId, u64)>,
+    pub counts: OperationCounts,
 }
 
 impl Coordinator {
@@ -142,6 +147,7 @@ impl Coordinator {
             deadline: RequestDeadline::new(deadline),
             resend: ResendTimer::with_backoff(),
             copies: CopyCounts::default(),
+            started_ms: None,
         };
         if self.open.len() >= MAX_OPEN_BATCHES {
             return open.finish(Some(RequestFailure::Overloaded), env);
@@ -170,6 +176,8 @@ impl Coordinator {
 
         let Some(mut open) = self.open.remove(&key) else { return };
         let completed = reply.outcomes.len().min(open.batch.operations.len());
+        let started_ms = open.started_ms.take().unwrap_or(env.wall_ms);
+        self.counts.record(reply.partition, &open.batch.operations, &reply.outcomes, started_ms);
         if let Err(failure) =
             open.batch.reservation.add_outcomes(reply.encoded_len(), open.is_read_only())
         {
@@ -192,6 +200,11 @@ impl Coordinator {
         self.due.push(rest);
     }
 
+    /// Returns the counts of the operations on each partition, including those in progress.
+    pub fn operation_stats(&self) -> Vec<OperationStats> {
+        self.counts.stats(self.open.values().map(|open| &open.batch))
+    }
+
     pub fn on_reconnect(&mut self, peer: NodeId) {
         for (key, open) in &mut self.open {
             if open.resend.on_reconnect(peer) {
@@ -203,6 +216,9 @@ impl Coordinator {
     /// Sends the batches that are due, and fails those that cannot continue. `has_changed` says
     /// whether the catalog or a peer has changed since the last call, which may change any route.
     pub fn advance(&mut self, consensus: &Consensus, has_changed: bool, env: &mut Env) {
+        if has_changed {
+            self.counts.forget_deleted_indices(&consensus.state.catalog);
+        }
         if has_changed || env.is_tick {
             self.due = self.open.keys().copied().collect();
         }
@@ -248,7 +264,10 @@ impl Coordinator {
         let oldest_open = earlier.next().map_or(number, |((_, first), _)| *first);
 
         let Some(open) = self.open.get_mut(&(partition, number)) else { return Ok(()) };
-        if consensus.state.catalog.index(partition.index).is_none() {
+        open.started_ms.get_or_insert(env.wall_ms);
+        if consensus.state.catalog.index(partition.index).is_none()
+            && node_requests::as_node_request(&open.batch.operations).is_none()
+        {
             return Err(open.unknown_if_write_sent(RequestFailure::NoIndex));
         }
 

@@ -39,6 +39,7 @@
 //! | [`MetadataProposer`] | Proposes local clients' metadata changes. |
 //! | [`Coordinator`] | Sends local clients' operations to the primaries, and retries them. |
 //! | [`StatsCollector`] | Collects statistics from the members. |
+//! | [`NodeRequests`] | Serves flushes, and passes requests for disk usage to the search service. |
 //! | [`LeaseExpirer`] | On the Raft leader, expires leases. |
 //! | [`LeaseProposer`] | Proposes local clients' lease requests. |
 //! | [`LockListings`] | Serves listings of locks. |
@@ -49,11 +50,13 @@
 //!
 //! This file holds the wiring: the dispatch of inputs, the order above, and the duties of the node
 //! as a whole, such as heartbeats, journal checkpoints and the handover before a shutdown.
-//! `coordinator`, `stats` and `durable_index` hold the three components that belong to no lower
-//! layer.
+//! `coordinator`, `stats`, `node_requests` and `durable_index` hold the components that belong to
+//! no lower layer, and `operation_counts` holds the coordinator's statistics.
 
 mod coordinator;
 mod durable_index;
+mod node_requests;
+mod operation_counts;
 mod stats;
 
 use std::sync::Arc;
@@ -66,6 +69,7 @@ use pawl_proto::{
 
 use self::coordinator::Coordinator;
 use self::durable_index::DurableIndexTracker;
+use self::node_requests::NodeRequests;
 use self::stats::StatsCollector;
 use crate::consensus::{self, Admission, Consensus, MetadataProposer, PlacementPlanner};
 use crate::counters::Counter;
@@ -105,6 +109,7 @@ pub(crate) struct Machine {
     shards: LocalShards,
     coordinator: Coordinator,
     stats_collector: StatsCollector,
+    node_requests: NodeRequests,
     durable_index: DurableIndexTracker,
     /// The revisions of the Raft state and of the peers that the components last acted on.
     seen_revisions: (u64, u64),
@@ -139,6 +144,7 @@ impl Machine {
             shards,
             coordinator: Coordinator::default(),
             stats_collector: StatsCollector::default(),
+            node_requests: NodeRequests::default(),
             durable_index: DurableIndexTracker::default(),
             seen_revisions: (0, 0),
             join_rejection: None,
@@ -233,6 +239,8 @@ impl Machine {
             }
         }
 
+        self.coordinator.counts.end_turn(self.env.wall_ms);
+
         if let Some((call, deadline)) = self.hand_over
             && (self.env.now >= deadline || !self.has_role_to_hand_over())
         {
@@ -305,6 +313,7 @@ impl Machine {
             self.on_message(self.env.me, message)?;
         }
         self.stats_collector.advance(&mut self.env);
+        self.node_requests.advance(&mut self.env);
         self.advance_leases();
         self.lock_documents.advance(&mut self.consensus, &mut self.env)?;
         self.shards.advance(&self.consensus.state.catalog, &mut self.env)
@@ -460,6 +469,11 @@ impl Machine {
                 self.join_rejection = Some(rejection.cause());
             }
             Kind::JoinRejection(_) => {}
+            Kind::ForwardRequest(ref request)
+                if let Some(search) = node_requests::as_node_request(&request.operations) =>
+            {
+                self.node_requests.submit(request, search, env);
+            }
             // A search context is a fixed snapshot. Serving it needs neither the copy nor the role
             // that this node had when it was created.
             Kind::ForwardRequest(request)
@@ -485,7 +499,8 @@ impl Machine {
             | Kind::DecisionQuery(_)
             | Kind::Relay(_) => self.shards.on_sequencer_message(from, message, env),
             Kind::StatsRequest(request) => {
-                env.send(from, Kind::Stats(stats::own_stats(request, &self.shards, env)));
+                let stats = stats::own_stats(request, &self.shards, &self.coordinator, env);
+                env.send(from, Kind::Stats(stats));
             }
             Kind::Stats(stats) => self.stats_collector.on_stats(from, stats),
         }

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use pawl_proto::peer_message::Kind;
 use pawl_proto::{NodeId, NodeStats};
 
+use super::coordinator::Coordinator;
 use crate::counters::Counter;
 use crate::env::{CallId, Env, Reply};
 use crate::replication::LocalShards;
@@ -54,13 +55,19 @@ impl StatsCollector {
 }
 
 /// Builds this node's reply to a stats request.
-pub(super) fn own_stats(request: u64, shards: &LocalShards, env: &Env) -> NodeStats {
+pub(super) fn own_stats(
+    request: u64,
+    shards: &LocalShards,
+    coordinator: &Coordinator,
+    env: &Env,
+) -> NodeStats {
     let counters = Counter::ALL.iter().map(|it| (it.name().into(), env.counters.get(*it)));
     NodeStats {
         request,
         counters: counters.collect(),
         copies: shards.stats(),
         contended: env.counters.contention.most_contended(),
+        operations: coordinator.operation_stats(),
         disk_full: env.peers.is_disk_full(env.me),
     }
 }

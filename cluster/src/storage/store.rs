@@ -105,6 +105,11 @@ impl<'a> Store<'a> {
         self.table.write(&rows);
     }
 
+    /// The space that the store's rows take in the table.
+    pub fn size_bytes(&self) -> io::Result<u64> {
+        self.table.range_bytes(&self.keys(ROW_PREFIX))
+    }
+
     /// See [`Table::repair`].
     pub fn repair(&self, key: &[u8], value: Bytes) -> io::Result<()> {
         self.table.repair(self.key(ROW_PREFIX, key), value).map(drop)
@@ -188,6 +193,23 @@ mod tests {
 
     use super::*;
     use crate::storage::memory::memory_table;
+
+    #[test]
+    fn stores_that_share_a_file_divide_its_size() {
+        let table = memory_table();
+        let stores = [1, 2, 3].map(|id| Store::new(&table, StoreId(id)));
+        for (store, count) in stores.iter().zip([1000u32, 3000]) {
+            let row = |n: u32| (n.to_be_bytes().to_vec().into(), RowValue::Present("{}".into()));
+            store.write((0..count).map(row).collect(), &AppliedSummary::default());
+        }
+        let sizes = || stores.each_ref().map(|store| store.size_bytes().unwrap());
+        assert_eq!(sizes(), [15_000, 45_000, 0]);
+
+        block_on(table.flush()).unwrap();
+        let [small, large, empty] = sizes();
+        assert!(large.abs_diff(3 * small) <= 3 && empty == 0, "{small}, {large}, {empty}");
+        assert!((small + large).abs_diff(table.size_bytes()) < table.size_bytes() / 100);
+    }
 
     #[test]
     fn rows_whose_summary_was_lost_are_found_and_purged() {

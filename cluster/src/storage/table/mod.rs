@@ -56,6 +56,7 @@
 //! | [`files`], [`manifest`]               | The current set of runs, and atomic changes to it. |
 //! | [`policy`], [`merge`]                 | Which runs to merge, and how.                      |
 //! | [`damage`], [`scrub`]                 | The list of known damage, and the search for more. |
+//! | [`usage`]                             | The space that a range of keys takes.              |
 
 mod builder;
 mod cache;
@@ -71,6 +72,7 @@ mod policy;
 mod run;
 mod scan;
 mod scrub;
+mod usage;
 mod value;
 
 use std::io;

@@ -1,0 +1,104 @@
+//! Flushes tables, forces merges, and collects each node's disk usage.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use pawl_proto::operation::Action;
+use pawl_proto::outcome::Kind;
+use pawl_proto::search::{Freshness, Phase};
+use pawl_proto::{NodeId, NodeUsage, Operation, PartitionId, Search, SearchResult};
+
+use super::{Client, Deadline, SearchError};
+use crate::env::{Batch, Call, Reply, RequestFailure, ServedBy};
+use crate::limits::MAX_CONCURRENT_SHARD_REQUESTS;
+use crate::timing::{REPLY_GRACE_PERIOD, TICK};
+
+impl Client {
+    /// Returns the usage of those `nodes` that reply in time.
+    pub async fn collect_usage(
+        &self,
+        nodes: BTreeSet<NodeId>,
+        timeout: Duration,
+    ) -> BTreeMap<NodeId, NodeUsage> {
+        let replies = self.ask_nodes(nodes, Phase::Usage(true), timeout).await;
+        replies.into_iter().filter_map(|(node, result)| Some((node, result.usage?))).collect()
+    }
+
+    /// Has `nodes` write their tables' memory buffers to files, and returns the nodes that did so
+    /// in time.
+    pub async fn flush(&self, nodes: BTreeSet<NodeId>, timeout: Duration) -> BTreeSet<NodeId> {
+        self.ask_nodes(nodes, Phase::Flush(true), timeout).await.into_keys().collect()
+    }
+
+    /// Has the primary of each partition drop the deleted documents from its search index, and
+    /// finish the merges that are due. Returns a result for each partition.
+    pub async fn force_merge(
+        &self,
+        partitions: &[PartitionId],
+        timeout: Duration,
+    ) -> Vec<Result<(), SearchError>> {
+        let deadline = Deadline::after(timeout);
+        let merge = |partition: PartitionId| async move {
+            self.check_partition(partition).map_err(SearchError::Failed)?;
+            self.maintain(partition, ServedBy::Primary, Phase::ForceMerge(true), deadline).await?;
+            Ok(())
+        };
+        let merges: Vec<_> = partitions.iter().copied().map(merge).collect();
+        stream::iter(merges).buffered(MAX_CONCURRENT_SHARD_REQUESTS).collect().await
+    }
+
+    async fn ask_nodes(
+        &self,
+        nodes: BTreeSet<NodeId>,
+        phase: Phase,
+        timeout: Duration,
+    ) -> BTreeMap<NodeId, SearchResult> {
+        let deadline = Deadline::after(timeout);
+        let phase = &phase;
+        let ask = |node| async move {
+            let served_by = ServedBy::Node(node);
+            let result = self.maintain(PartitionId::default(), served_by, phase.clone(), deadline);
+            Some((node, result.await.ok()?))
+        };
+        futures::future::join_all(nodes.into_iter().map(ask)).await.into_iter().flatten().collect()
+    }
+
+    async fn maintain(
+        &self,
+        partition: PartitionId,
+        served_by: ServedBy,
+        phase: Phase,
+        deadline: Deadline,
+    ) -> Result<SearchResult, SearchError> {
+        let search = Search {
+            freshness: Freshness::Refresh.into(),
+            timeout_ms: deadline.ticks().max(REPLY_GRACE_PERIOD).0 * TICK.as_millis() as u64,
+            phase: Some(phase),
+            ..Search::default()
+        };
+        let action = Some(Action::Search(search.into()));
+        let batch = Batch {
+            partition,
+            operations: vec![Operation { action, ..Operation::default() }],
+            served_by,
+            active_copies: 1,
+            reservation: self.new_reservation(),
+            opaque_id: self.opaque_id(),
+        };
+        let failure = match self.0.inbox.call(Call::Execute(batch, deadline.ticks())).await {
+            Some(Reply::Executed { unfinished: Some((failure, _)), .. }) => failure,
+            Some(Reply::Executed { mut outcomes, .. }) => {
+                match outcomes.pop().and_then(|outcome| outcome.kind) {
+                    Some(Kind::SearchResult(mut result)) => {
+                        let failure = result.failure.take();
+                        return failure.map_or(Ok(*result), |it| Err(SearchError::Rejected(it)));
+                    }
+                    _ => RequestFailure::NoPrimary,
+                }
+            }
+            _ => RequestFailure::Stopping,
+        };
+        Err(SearchError::Failed(failure))
+    }
+}

@@ -1,0 +1,116 @@
+//! Measures the work of each search index, and reports it with the space that its copy takes.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use pawl_proto::{Activity, CopyUsage, NodeUsage, PartitionId, ProcessUsage, SearchResult};
+use pawl_search::Error;
+use tokio::time::Instant;
+
+use super::Shared;
+use super::backlog::Backlog;
+use super::row_cursor::RowSource;
+use crate::storage::{Store, Table};
+
+/// Asks the operating system about the node's process. It may block.
+pub type ProcessProbe = Arc<dyn Fn() -> ProcessUsage + Send + Sync>;
+
+/// Counts and times one kind of work.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Meter(Arc<Mutex<Activity>>);
+
+/// One piece of work, which is in progress until this is dropped.
+#[derive(Debug)]
+pub(super) struct Measurement {
+    meter: Meter,
+    start: Instant,
+    bytes: u64,
+}
+
+/// The meters of one copy.
+#[derive(Debug, Default)]
+pub(super) struct Meters {
+    pub queries: Meter,
+    pub fetches: Meter,
+    pub scrolls: Meter,
+    pub refreshes: Meter,
+    pub merges: Meter,
+}
+
+impl Meter {
+    pub fn start(&self) -> Measurement {
+        self.start_sized(0)
+    }
+
+    pub fn start_sized(&self, bytes: u64) -> Measurement {
+        let mut activity = self.activity();
+        activity.current += 1;
+        activity.current_bytes = Some(activity.current_bytes() + bytes);
+        Measurement { meter: self.clone(), start: Instant::now(), bytes }
+    }
+
+    fn activity(&self) -> MutexGuard<'_, Activity> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Measurement {
+    fn drop(&mut self) {
+        let mut activity = self.meter.activity();
+        activity.current -= 1;
+        activity.total += 1;
+        activity.micros += self.start.elapsed().as_micros() as u64;
+        activity.current_bytes = Some(activity.current_bytes() - self.bytes);
+        activity.total_bytes = Some(activity.total_bytes() + self.bytes);
+    }
+}
+
+/// Reports on the process, and on the copies with these backlogs.
+pub(super) async fn report(
+    backlogs: Vec<(PartitionId, Arc<Backlog>)>,
+    shared: Arc<Shared>,
+) -> SearchResult {
+    let table = shared.table.clone();
+    let probe = shared.process_probe.clone();
+    let measure = move || {
+        let copies = backlogs.iter().map(|(partition, it)| copy_usage(*partition, it, &table));
+        let copies = copies.collect::<Result<_, _>>()?;
+        Ok(NodeUsage { copies, process: probe.map(|probe| probe()) })
+    };
+    let result = SearchResult { node: shared.client.node_info().id, ..SearchResult::default() };
+    match shared.search_pool.run(measure).await {
+        Ok(usage) => SearchResult { usage: Some(usage), ..result },
+        Err(error) => SearchResult { failure: Some(error.into()), ..result },
+    }
+}
+
+fn copy_usage(
+    partition: PartitionId,
+    backlog: &Backlog,
+    table: &Table,
+) -> Result<CopyUsage, Error> {
+    let table_bytes = match backlog.source() {
+        RowSource::Store(store) => Store::new(table, store)
+            .size_bytes()
+            .map_err(|error| Error::Unreadable(error.to_string()))?,
+        RowSource::Memory(_) => 0,
+    };
+    let Meters { queries, fetches, scrolls, refreshes, merges } = &backlog.meters;
+    let mut usage = CopyUsage {
+        partition,
+        table_bytes,
+        queries: *queries.activity(),
+        fetches: *fetches.activity(),
+        scrolls: *scrolls.activity(),
+        refreshes: *refreshes.activity(),
+        merges: *merges.activity(),
+        waiters: backlog.waiter_count() as u64,
+        ..CopyUsage::default()
+    };
+    for segment in backlog.latest().iter().flat_map(|it| it.snapshot.segments()) {
+        let bytes = segment.size_bytes() as u64;
+        usage.segments += 1;
+        usage.segment_bytes += bytes;
+        usage.segment_memory_bytes += if segment.is_in_memory() { bytes } else { 0 };
+    }
+    Ok(usage)
+}
