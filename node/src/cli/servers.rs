@@ -9,7 +9,7 @@ use pawl_cluster::timing::{IDLE_TIMEOUT, REBUILD_DELAY};
 
 use super::values::{
     format_seconds, parse_address, parse_duration_flag, parse_hosts, parse_idle_timeout,
-    parse_member, parse_name,
+    parse_member, parse_name, parse_origin, parse_version,
 };
 use crate::logging;
 
@@ -61,6 +61,12 @@ pub struct DevArgs {
     /// Directory of file scripts, named NAME.groovy or NAME.painless
     #[arg(long, value_name = "DIR")]
     pub scripts: Option<PathBuf>,
+    /// Version of Elasticsearch to report to clients, such as 7.17.0
+    #[arg(long, value_name = "VERSION", value_parser = parse_version)]
+    pub reported_version: Option<[u32; 3]>,
+    /// Origins of the web pages that may send requests, such as http://localhost:8080
+    #[arg(long, value_name = "ORIGIN,...", value_delimiter = ',', value_parser = parse_origin)]
+    pub allowed_origins: Vec<String>,
 }
 
 #[derive(Debug, Args)]
@@ -119,6 +125,15 @@ pub struct NodeArgs {
     #[arg(long, env = "PAWL_IDLE_TIMEOUT")]
     #[arg(value_name = "TIME", default_value = format_seconds(IDLE_TIMEOUT), value_parser = parse_idle_timeout)]
     pub idle_timeout: Duration,
+    /// Version of Elasticsearch to report to clients, such as 7.17.0. By default, 9.0.0 to clients
+    /// of version 9, and 8.15.0 to all others
+    #[arg(long, env = "PAWL_REPORTED_VERSION")]
+    #[arg(value_name = "VERSION", value_parser = parse_version)]
+    pub reported_version: Option<[u32; 3]>,
+    /// Origins of the web pages that may send requests, such as https://app.example.com
+    #[arg(long, env = "PAWL_ALLOWED_ORIGINS", help_heading = "Security")]
+    #[arg(value_name = "ORIGIN,...", value_delimiter = ',', value_parser = parse_origin)]
+    pub allowed_origins: Vec<String>,
     /// This node's certificate, in PEM format. Clients and other nodes must then use TLS
     #[arg(long, env = "PAWL_TLS_CERT")]
     #[arg(value_name = "FILE", requires_all = ["tls_key", "tls_ca"], help_heading = "Security")]

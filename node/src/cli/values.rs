@@ -30,6 +30,34 @@ pub(super) fn parse_address(text: &str) -> Result<String, &'static str> {
     }
 }
 
+pub(super) fn parse_version(text: &str) -> Result<[u32; 3], &'static str> {
+    let numbers: Option<Vec<u32>> = text.split('.').map(|number| number.parse().ok()).collect();
+    match numbers.as_deref() {
+        Some(&[major @ 6..=9, minor, patch]) => Ok([major, minor, patch]),
+        _ => Err("expected three numbers that begin with 6, 7, 8 or 9, such as 7.17.0"),
+    }
+}
+
+/// Parses an origin into the form in which a browser sends it.
+pub(super) fn parse_origin(text: &str) -> Result<String, &'static str> {
+    let origin = text.trim().trim_end_matches('/').to_ascii_lowercase();
+    let is_made_of = |part: &str, punctuation: &str| {
+        !part.is_empty()
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+    };
+    match origin.split_once("://") {
+        Some((scheme, host)) if is_made_of(scheme, "+-.") && is_made_of(host, "-_.:[]") => {
+            let default_port = match scheme {
+                "http" => ":80",
+                "https" => ":443",
+                _ => "",
+            };
+            Ok(origin.strip_suffix(default_port).unwrap_or(&origin).to_owned())
+        }
+        _ => Err("expected SCHEME://HOST or SCHEME://HOST:PORT, with no path and no wildcard"),
+    }
+}
+
 /// Parses a lease's ttl. The minimum is 1 s, because the slightest delay would make a shorter lease
 /// miss its renewal.
 pub(super) fn parse_ttl(text: &str) -> Result<Duration, &'static str> {

@@ -139,6 +139,10 @@ fn start_node(
     if let Some(scripts) = &args.scripts {
         command.arg("--scripts").arg(scripts);
     }
+    if let Some([major, minor, patch]) = args.reported_version {
+        command.arg(format!("--reported-version={major}.{minor}.{patch}"));
+    }
+    command.args(args.allowed_origins.iter().map(|origin| format!("--allowed-origins={origin}")));
 
     // If this machine also has a real node, its `PAWL_*` variables must not make these nodes join
     // its cluster.

@@ -172,7 +172,7 @@ fn catalog_timeout(params: &Params<'_>, resource: &Resource<'_>) -> Duration {
         .find_map(|it| params.peek(it));
     let timeout = timeout.and_then(params::parse_duration);
     match resource {
-        Root | Cat(..) | Nodes(_) | NodeStats(_) | Metrics | Overview | UiFile(_) => {
+        Root | Cat(..) | Nodes(..) | NodeStats(..) | Metrics | Overview | UiFile(_) => {
             timeout.map_or(admin::QUORUM_TIMEOUT, |it| it.min(admin::QUORUM_TIMEOUT))
         }
         Health(_) | Index(_) | Mapping(..) | Settings(..) | Aliases(..) | Script(..)

@@ -3,7 +3,9 @@
 use hyper::{Method, StatusCode};
 use serde_json::json;
 
-use super::api::cluster::{cat, health, metrics, nodes, overview, ui};
+use super::api::cluster::{
+    cat, health, identity, maintenance, metrics, nodes, overview, state, stats, ui,
+};
 use super::api::document::{self, OpType};
 use super::api::indices::{self, aliases, blocks, cluster_settings, mapping, rollover, templates};
 use super::api::security::{keys, roles, users};
@@ -59,17 +61,27 @@ async fn dispatch_uncommon(
     use Resource::*;
     match (resource, method) {
         (Unsupported(feature), _) => Err(feature.to_error(request.head)),
-        (Nodes(selector), "GET" | "POST") if unsupported::is_node_api(selector) => {
+        (Nodes(selector, None), "GET" | "POST") if unsupported::is_node_api(selector) => {
             Err(unsupported::route_error(request.head))
         }
-        (Root, "GET") => nodes::root(api, request),
+        (Root, "GET") => identity::root(api, request),
+        (License, "GET") => identity::license(api, request),
         (Health(indices), "GET") => health::get(api, request, indices).await,
         (Cat(table, indices), "GET") | (Cat(table @ "count", indices), "POST") => {
             cat::get(api, request, table, indices).await
         }
-        (Nodes(selector), "GET") => nodes::info(api, request, selector).await,
-        (Nodes(selector), "DELETE") => nodes::remove(api, request, selector).await,
-        (NodeStats(selector), "GET") => nodes::stats(api, request, selector).await,
+        (Nodes(selector, metrics), "GET") => nodes::info(api, request, selector, metrics).await,
+        (Nodes(selector, None), "DELETE") => nodes::remove(api, request, selector).await,
+        (NodeStats(selector, metrics, index_metrics), "GET") => {
+            stats::nodes::get(api, request, selector, metrics, index_metrics).await
+        }
+        (ClusterStats(selector), "GET") => stats::cluster::get(api, request, selector).await,
+        (ClusterState(metrics, names), "GET") => state::get(api, request, metrics, names).await,
+        (IndexStats(names, metrics), "GET") => {
+            stats::indices::get(api, request, names, metrics).await
+        }
+        (Flush(names), "GET" | "POST") => maintenance::flush(api, request, names).await,
+        (ForceMerge(names), "POST") => maintenance::force_merge(api, request, names).await,
         (Script(_, id), "GET") => scripts::get(api, request, id).await,
         (Script(lang, id), "PUT" | "POST") => scripts::put(api, request, lang, id).await,
         (Script(_, id), "DELETE") => scripts::delete(api, request, id).await,
@@ -161,9 +173,9 @@ async fn dispatch_uncommon(
         (Restore(None), "POST") => backup::end_restore(api, request).await,
         // Elasticsearch or OpenSearch accepts these methods, so report them as unsupported instead
         // of returning 405.
-        (DataStream(_), "PUT" | "DELETE") | (Role(None), "POST" | "DELETE") => {
-            Err(unsupported::route_error(request.head))
-        }
+        (DataStream(_), "PUT" | "DELETE")
+        | (Role(None), "POST" | "DELETE")
+        | (License, "PUT" | "POST" | "DELETE") => Err(unsupported::route_error(request.head)),
         (Documents(_), _) if request.head.method == Method::HEAD => {
             Err(unsupported::route_error(request.head))
         }

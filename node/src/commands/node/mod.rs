@@ -13,13 +13,16 @@
 //!   and the node joins the original cluster.
 //!
 //! `security.rs` loads the certificates and creates the first user. `open_files.rs` derives the
-//! connection limit from the limit on open files.
+//! connection limit from the limit on open files. `process_usage.rs` measures the process for the
+//! node's statistics.
 
 mod open_files;
+mod process_usage;
 mod security;
 
 use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use pawl_cluster::host::Listener;
@@ -30,6 +33,7 @@ use pawl_cluster::{Client, Config, Engine, HaltReason, Seeds};
 use pawl_proto::NodeInfo;
 use tokio::net::TcpListener;
 
+use self::process_usage::ProcessProbe;
 use self::security::SecurityConfig;
 use crate::cli::{NodeArgs, config};
 use crate::http::{self, Api, HttpSettings};
@@ -80,6 +84,8 @@ pub async fn run(args: NodeArgs) -> Result<()> {
         .await
         .map_err(|halt| try_recover(halt, &directory, &seeds))
         .with_context(directory_context)?;
+    let probe = ProcessProbe::new(&args.data);
+    let engine = engine.with_process_probe(Arc::new(move || probe.read()));
     let NodeInfo { id, name, http_address, .. } = client.node_info();
     let scheme = if tls.is_some() { "https" } else { "http" };
     tracing::info!(%id, "node {name} serves {scheme}://{http_address}");
@@ -91,6 +97,8 @@ pub async fn run(args: NodeArgs) -> Result<()> {
         max_connections,
         requires_auth: admin_password.is_some(),
         is_dev: args.dev,
+        reported_version: args.reported_version,
+        allowed_origins: args.allowed_origins.clone(),
     };
     if let Some(password) = admin_password {
         tokio::spawn(security::ensure_admin_user(client.clone(), password, args.reset_admin));

@@ -13,7 +13,7 @@
 //! | `by_query` | `_update_by_query`, `_delete_by_query` |
 //! | `locks` | `_lock` |
 //! | `security` | `_security` |
-//! | `cluster` | `/`, `_cluster/health`, `_nodes`, `_cat`, `_metrics`, `_overview`, `_ui` |
+//! | `cluster` | `/`, `_cluster`, `_nodes`, `_stats`, `_flush`, `_forcemerge`, `_cat`, `_metrics`, `_overview`, `_ui` |
 //! | `indices` | creating and deleting indices, `_settings`, `_mapping`, `_aliases` |
 //! | `backup` | `_backup`, `_restore`, `_import` |
 

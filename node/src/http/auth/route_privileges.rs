@@ -14,7 +14,9 @@ pub(crate) fn required(
     method: &str,
 ) -> Option<(AccessTarget<'static>, Level)> {
     Some(match (resource, method) {
-        (Root | CurrentUser | Password(None) | Unsupported(_), _) => return None,
+        (Root | CurrentUser | Password(None) | Unsupported(_), _) | (License, _) => {
+            return None;
+        }
         // The handlers check the privileges that are needed for other callers' tasks.
         (Tasks(_) | CancelTasks(_), _) => return None,
         // The handler requires `read` on the index, or else `admin` on the cluster.
@@ -22,24 +24,30 @@ pub(crate) fn required(
         (Import(_), _) => (AccessTarget::AnyIndex, Level::Admin),
 
         (Document(_) | Source(_) | Index(_) | DataStream(_), "GET")
-        | (Mapping(..) | Settings(..) | Aliases(..), "GET")
+        | (Mapping(..) | Settings(..) | Aliases(..) | IndexStats(..), "GET")
         | (FieldMapping(..) | FieldCaps(_) | Analyze(_), _)
         | (MultiGet(_) | Transaction(_) | Search(_) | MultiSearch(_) | Count(_), _)
         | (Scroll(_) | PointInTime(_) | Refresh(_), _) => (AccessTarget::AnyIndex, Level::Read),
         (Document(_) | Documents(_) | Create(_) | Update(_) | Bulk(_), _)
         | (UpdateByQuery(_) | DeleteByQuery(_), _) => (AccessTarget::AnyIndex, Level::Write),
-        (Index(_) | Mapping(..) | Settings(..) | Aliases(..) | Rollover(..) | Block(..), _) => {
-            (AccessTarget::AnyIndex, Level::Admin)
-        }
+        (Index(_) | Mapping(..) | Settings(..) | Aliases(..) | Rollover(..) | Block(..), _)
+        | (Flush(_) | ForceMerge(_), _) => (AccessTarget::AnyIndex, Level::Admin),
 
         (Lock(_), "GET") => (AccessTarget::AnyLock, Level::Read),
         (Lock(_) | LockRenewal(_), _) => (AccessTarget::AnyLock, Level::Write),
 
-        (Health(_) | Nodes(_) | NodeStats(_) | Script(..), "GET")
+        (Health(_) | Nodes(..) | NodeStats(..) | Script(..), "GET")
+        | (ClusterStats(_), "GET")
         | (Template(..) | ClusterSettings | Metrics | Overview | UiFile(_), "GET") => {
             (AccessTarget::Cluster, Level::Read)
         }
         (Cat(..) | SimulateIndex(_) | SimulateTemplate(_), _) => {
+            (AccessTarget::Cluster, Level::Read)
+        }
+        // The state includes every index's mapping, which `read` on the cluster does not reveal.
+        (ClusterState(Some(metrics), _), "GET")
+            if !metrics.contains("metadata") && !metrics.contains("_all") =>
+        {
             (AccessTarget::Cluster, Level::Read)
         }
         _ => (AccessTarget::Cluster, Level::Admin),

@@ -17,6 +17,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::http::request::Parts;
 use pawl_cluster::Client;
 use pawl_cluster::limits::MAX_CONNECTIONS;
 use pawl_cluster::timing::IDLE_TIMEOUT;
@@ -26,7 +27,7 @@ pub(crate) use http_metrics::{RouteLabel, VALID_NAMES};
 pub(crate) use local_tasks::too_many_tasks;
 
 use super::auth;
-use super::wire::workers;
+use super::wire::{request, workers};
 
 /// The configuration of the HTTP server.
 #[derive(Clone, Debug)]
@@ -45,6 +46,10 @@ pub struct HttpSettings {
     /// Whether the node runs under `pawl dev`, which reads commands to kill and start nodes from
     /// this node's standard output.
     pub is_dev: bool,
+    /// The version of Elasticsearch to report to every client, as major, minor and patch numbers.
+    pub reported_version: Option<[u32; 3]>,
+    /// The origins of the web pages that may send requests, such as `https://app.example.com`.
+    pub allowed_origins: Vec<String>,
 }
 
 impl Default for HttpSettings {
@@ -56,6 +61,8 @@ impl Default for HttpSettings {
             max_connections: MAX_CONNECTIONS,
             requires_auth: false,
             is_dev: false,
+            reported_version: None,
+            allowed_origins: Vec::new(),
         }
     }
 }
@@ -103,6 +110,19 @@ impl Api {
             index_level: None,
             shared: shared.into(),
         }
+    }
+
+    /// The version of Elasticsearch to report in response to a request. Some programs accept only
+    /// their own major version, so by default a client of version 9 is told that one.
+    pub(crate) fn reported_version(&self, head: &Parts) -> String {
+        let [major, minor, patch] =
+            self.settings.reported_version.unwrap_or_else(
+                || match request::requested_major_version(head) {
+                    Some(9) => [9, 0, 0],
+                    _ => [8, 15, 0],
+                },
+            );
+        format!("{major}.{minor}.{patch}")
     }
 }
 

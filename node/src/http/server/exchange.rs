@@ -10,7 +10,7 @@ use pawl_cluster::MemoryReservation;
 use pawl_cluster::limits::MAX_ID_BYTES;
 use tokio::time::Instant;
 
-use super::{body, origin};
+use super::{body, cors, origin};
 use crate::http::api::cluster::metrics;
 use crate::http::context::{Api, RouteLabel};
 use crate::http::wire::error::{ApiError, Result};
@@ -57,6 +57,7 @@ pub(super) async fn handle_request(api: &Api, request: hyper::Request<Incoming>)
     if let Some(opaque_id) = head.headers.get(OPAQUE_ID) {
         response.headers_mut().insert(OPAQUE_ID, opaque_id.clone());
     }
+    cors::add_headers(&head, api, &mut response);
     api.http_metrics.record(context.route, response.status(), start.elapsed());
     response
 }
@@ -71,6 +72,10 @@ async fn try_handle(
     context: &mut RequestContext,
 ) -> Result<ApiResponse> {
     origin::check(head, api)?;
+    // A browser sends a preflight request without credentials, and its response reveals nothing.
+    if cors::is_preflight(head, api) {
+        return Ok(ApiResponse::text(String::new()));
+    }
 
     let mut params = Params::from_query(&head.uri)?;
     context.format = OutputFormat::from_params(&mut params)?;
@@ -93,7 +98,9 @@ async fn try_handle(
     params.allows_legacy_booleans = is_typed(&resource);
     body::check_content_length(&resource, body)?;
     let body = body::read(&head.headers, body, reservation, api).await?;
-    router::dispatch(api, Request { head, params, body, reservation }, resource).await
+    let reports_version_7 = api.settings.reported_version.is_some_and(|[major, ..]| major <= 7);
+    let request = Request { head, params, body, reservation, reports_version_7 };
+    router::dispatch(api, request, resource).await
 }
 
 /// Whether the URL names a type.

@@ -12,10 +12,12 @@
 //! | `deadline` | Times out slow transfers in both directions. |
 //! | `exchange` | Takes one request through parsing, authorisation and routing to its response. |
 //! | `origin` | Rejects requests that a browser sends on behalf of another site. |
+//! | `cors` | Lets the pages of the allowed origins send requests. |
 //! | `body` | Reads and decompresses a body. |
 
 mod body;
 mod connection;
+mod cors;
 mod deadline;
 mod exchange;
 mod framing;

@@ -10,6 +10,7 @@ use hyper::header::{HOST, HeaderName, ORIGIN};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 
+use super::cors;
 use crate::http::authorize;
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result};
@@ -18,20 +19,28 @@ use crate::http::wire::error::{ApiError, Result};
 /// sent for links and images.
 const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
-pub(crate) fn check(Parts { headers, uri, .. }: &Parts, api: &Api) -> Result<()> {
+pub(crate) fn check(head: &Parts, api: &Api) -> Result<()> {
+    let Parts { headers, uri, .. } = head;
+    let is_allowed = cors::allowed_origin(head, api).is_some();
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let reject = |reason: String| Err(ApiError::forbidden(reason));
     let host = text(HOST);
 
     if let Some(origin) = text(ORIGIN)
+        && !is_allowed
         && (host.is_none() || origin.split_once("://").map(|(_, authority)| authority) != host)
     {
-        return reject(format!("requests from the origin [{origin}] are not allowed"));
+        return reject(format!(
+            "requests from the origin [{origin}] are not allowed; see --allowed-origins"
+        ));
     }
 
     // The browser would attach the credentials that it has stored for this node. A link to the web
     // UI is harmless, and is allowed.
-    if text(FETCH_SITE).is_some_and(|site| site.ends_with("-site")) && uri.path() != "/_ui" {
+    if text(FETCH_SITE).is_some_and(|site| site.ends_with("-site"))
+        && uri.path() != "/_ui"
+        && !is_allowed
+    {
         return reject("requests from the pages of other sites are not allowed".into());
     }
 

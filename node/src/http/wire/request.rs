@@ -17,6 +17,8 @@ pub(crate) struct Request<'a> {
     /// Parsed as JSON regardless of `Content-Type`, because curl sends a form's type by default.
     pub body: Bytes,
     pub reservation: &'a Arc<MemoryReservation>,
+    /// Whether the node reports a version of Elasticsearch before 8.
+    pub reports_version_7: bool,
 }
 
 /// A request extension that reports when the client has closed the connection, or only its sending
@@ -34,14 +36,23 @@ impl EndOfInput {
     }
 }
 
+/// The version of Elasticsearch that the client names in a media type's `compatible-with`.
+pub(crate) fn requested_major_version(head: &Parts) -> Option<u32> {
+    let headers = &head.headers;
+    let media_types = headers.get_all(ACCEPT).iter().chain(headers.get(CONTENT_TYPE));
+    let parameters =
+        media_types.filter_map(|it| it.to_str().ok()).flat_map(|it| it.split([';', ',']));
+    parameters
+        .filter_map(|parameter| parameter.trim().split_once('='))
+        .find(|(name, _)| name.eq_ignore_ascii_case("compatible-with"))
+        .and_then(|(_, version)| version.parse().ok())
+}
+
 impl Request<'_> {
-    /// Whether the client requests Elasticsearch 7 responses, which always include `_type`.
+    /// Whether the client expects Elasticsearch 7 responses, which always include `_type`: it asks
+    /// for them, or it asks for no version and the node reports that one.
     pub fn is_compatible_with_7(&self) -> bool {
-        let headers = &self.head.headers;
-        let media_types = headers.get_all(ACCEPT).iter().chain(headers.get(CONTENT_TYPE));
-        let mut parameters =
-            media_types.filter_map(|it| it.to_str().ok()).flat_map(|it| it.split([';', ',']));
-        parameters.any(|parameter| parameter.trim().eq_ignore_ascii_case("compatible-with=7"))
+        requested_major_version(self.head).map_or(self.reports_version_7, |major| major == 7)
     }
 
     pub fn has_body(&self) -> bool {

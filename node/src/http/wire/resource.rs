@@ -18,8 +18,19 @@ pub(crate) enum Resource<'a> {
     Root,
     Health(Option<&'a str>),
     Cat(&'a str, Option<&'a str>),
-    Nodes(&'a str),
-    NodeStats(&'a str),
+    License,
+    /// A selector of nodes, and a list of metrics.
+    Nodes(&'a str, Option<&'a str>),
+    /// A selector of nodes, a list of metrics, and a list of the metrics of indices.
+    NodeStats(&'a str, Option<&'a str>, Option<&'a str>),
+    /// A selector of nodes.
+    ClusterStats(&'a str),
+    /// A list of metrics, and an index expression.
+    ClusterState(Option<&'a str>, &'a str),
+    /// An index expression, and a list of metrics.
+    IndexStats(&'a str, Option<&'a str>),
+    Flush(&'a str),
+    ForceMerge(&'a str),
     Script(Option<&'a str>, &'a str),
     Lock(Option<String>),
     LockRenewal(Option<String>),
@@ -125,10 +136,25 @@ fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         ["_cat"] => Cat("", None),
         ["_cat", table] => Cat(table, None),
         ["_cat", table, indices] => Cat(table, Some(indices)),
-        ["_nodes", "stats"] => NodeStats("_all"),
-        ["_nodes", nodes, "stats"] => NodeStats(nodes),
-        ["_nodes"] | ["_nodes", "http"] => Nodes("_all"),
-        ["_nodes", nodes] | ["_nodes", nodes, "http" | "clear"] => Nodes(nodes),
+        ["_cluster", "stats"] => ClusterStats("_all"),
+        ["_cluster", "stats", "nodes", nodes] => ClusterStats(nodes),
+        ["_cluster", "state"] => ClusterState(None, "_all"),
+        ["_cluster", "state", metrics] => ClusterState(Some(metrics), "_all"),
+        ["_cluster", "state", metrics, indices] => ClusterState(Some(metrics), indices),
+        ["_nodes", "stats", ref metrics @ ..] if metrics.len() <= 2 => {
+            NodeStats("_all", metrics.first().copied(), metrics.get(1).copied())
+        }
+        ["_nodes", nodes, "stats", ref metrics @ ..] if metrics.len() <= 2 => {
+            NodeStats(nodes, metrics.first().copied(), metrics.get(1).copied())
+        }
+        ["_nodes"] => Nodes("_all", None),
+        ["_nodes", nodes] => Nodes(nodes, None),
+        ["_nodes", nodes, metrics] => Nodes(nodes, Some(metrics)),
+        ["_license"] | ["_xpack", "license"] => License,
+        ["_stats"] => IndexStats("_all", None),
+        ["_stats", metrics] => IndexStats("_all", Some(metrics)),
+        ["_flush"] => Flush("_all"),
+        ["_forcemerge"] => ForceMerge("_all"),
         ["_scripts", id] => Script(None, id),
         ["_scripts", lang, id] => Script(Some(lang), id),
         ["_lock", ref name @ .., "_renew"] => LockRenewal(lock(name)),
@@ -192,6 +218,10 @@ fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         [alias, "_rollover", name] => Rollover(alias, Some(name)),
         [indices, "_block", block] => Block(indices, block),
         [indices, "_refresh"] => Refresh(indices),
+        [indices, "_stats"] => IndexStats(indices, None),
+        [indices, "_stats", metrics] => IndexStats(indices, Some(metrics)),
+        [indices, "_flush"] => Flush(indices),
+        [indices, "_forcemerge"] => ForceMerge(indices),
         [indices, "_alias" | "_aliases"] => Aliases(indices, None),
         [indices, "_alias" | "_aliases", names] => Aliases(indices, Some(names)),
         [indices, "_pit"] | [indices, "_search", "point_in_time"] => PointInTime(Some(indices)),

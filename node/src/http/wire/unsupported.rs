@@ -9,11 +9,10 @@ use hyper::http::request::Parts;
 use super::error::{ApiError, abbreviate};
 
 /// Features, and the path segments that belong to them.
-const FEATURES: [(&str, &str); 22] = [
-    ("templates", "_template _index_template _component_template"),
+const FEATURES: [(&str, &str); 23] = [
     ("search templates", "_render"),
     ("data streams", "_data_stream _streams _create_from _downsample"),
-    ("lifecycle management", "_ilm _lifecycle _rollover"),
+    ("lifecycle management", "_ilm _lifecycle"),
     ("ingest pipelines", "_ingest _enrich _logstash _connector"),
     ("snapshots", "_snapshot _slm _searchable_snapshots _remotestore _features"),
     ("reindexing", "_reindex"),
@@ -21,19 +20,21 @@ const FEATURES: [(&str, &str); 22] = [
     ("remote clusters", "_ccr _remote _project _project_routing"),
     ("closing or freezing an index", "_close _open _freeze _unfreeze"),
     ("resizing an index", "_shrink _split _clone _scale"),
-    ("index maintenance", "_flush _forcemerge _optimize _upgrade _cache _dangling _tier"),
+    ("this kind of index maintenance", "_optimize _upgrade _cache _dangling _tier"),
     (
-        "index statistics",
-        "_stats _segments _recovery _shard_stores _disk_usage _field_stats _field_usage_stats",
+        "this kind of index statistics",
+        "_segments _recovery _shard_stores _disk_usage _field_stats _field_usage_stats",
     ),
-    ("analysis APIs", "_analyze _synonyms _reload_search_analyzers _text_structure"),
+    ("this kind of analysis API", "_synonyms _reload_search_analyzers _text_structure"),
+    ("vector search", "_knn_search"),
+    ("suggesters", "_suggest"),
     ("term vectors", "_termvector _termvectors _mtermvectors"),
     ("percolation or warmers", "_percolate _mpercolate _warmer _warmers"),
     ("other query languages", "_sql _eql _query _prometheus"),
     (
         "this kind of search",
-        "_async_search _explain _validate _field_caps _search_shards _terms_enum _suggest \
-         _rank_eval _knn_search _mvt _graph _fleet _application _query_rules _ltr",
+        "_async_search _explain _validate _search_shards _terms_enum \
+         _rank_eval _mvt _graph _fleet _application _query_rules _ltr",
     ),
     ("rollups or transforms", "_rollup _rollup_search _transform _data_frame"),
     ("machine learning", "_ml _inference"),
@@ -45,10 +46,11 @@ const FEATURES: [(&str, &str); 22] = [
 ];
 
 /// The other first segments that name an API. Pawl serves only some of their routes, if any.
-const APIS: &str = "_alias _aliases _bulk _capabilities _cat _cluster _count _delete_by_query \
-    _health_report _info _internal _list _mapping _mappings _mget _msearch _nodes _pit _refresh \
-    _resolve _script_context _script_language _scripts _search _security _settings _tasks \
-    _transaction _update_by_query";
+const APIS: &str = "_alias _aliases _analyze _bulk _capabilities _cat _cluster \
+    _component_template _count _delete_by_query _field_caps _flush _forcemerge _health_report \
+    _index_template _info _internal _list _mapping _mappings _mget _msearch _nodes _pit _refresh \
+    _resolve _rollover _script_context _script_language _scripts _search _security _settings \
+    _stats _tasks _template _transaction _update_by_query";
 
 /// What an unsupported path refers to.
 #[derive(Debug, PartialEq, Eq)]
@@ -116,16 +118,16 @@ pub(super) fn resembles_supported_route(segments: &[&str]) -> bool {
         | [_, "ingestion", "_pause" | "_resume" | "_state"] => true,
         // Before Elasticsearch 6 this is a language and an id, and later an id and a context.
         ["_scripts", first, _] => !contains(LANGUAGES, first),
+        ["_nodes", first, second] => is_node_api(first) || is_node_api(second),
         _ => false,
     }
 }
 
-/// Whether the segment after `/_nodes` names an API or sections of its response, instead of nodes.
+/// Whether a segment after `/_nodes` names an API, instead of nodes or sections of the response.
 pub(crate) fn is_node_api(segment: &str) -> bool {
-    const NODE_APIS: &str = "hot_threads hotthreads usage shutdown reload_secure_settings settings os \
-        process jvm thread_pool transport plugins ingest aggregations indices search_pipelines info \
-        network remote_cluster_server";
-    segment.split(',').any(|word| contains(NODE_APIS, word))
+    const NODE_APIS: &str = "hot_threads hotthreads usage shutdown reload_secure_settings info \
+        _repositories_metering";
+    contains(NODE_APIS, segment)
 }
 
 /// Whether the segment after a type names an endpoint. Any other segment is a document id, even if

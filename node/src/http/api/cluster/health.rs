@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::health_reasons;
-use super::nodes::CLUSTER_NAME;
+use super::identity::CLUSTER_NAME;
 use crate::http::context::Api;
 use crate::http::resolve::IndicesOptions;
+use crate::http::wire::admin::QUORUM_TIMEOUT;
 use crate::http::wire::error::Result;
 use crate::http::wire::params;
 use crate::http::wire::request::Request;
@@ -31,11 +32,23 @@ struct ShardCounts {
     relocating: usize,
     initializing: usize,
     unassigned: usize,
+    unassigned_primaries: usize,
+    /// The unassigned copies whose node is down, and still has time to return before a rebuild.
+    delayed: usize,
 }
 
 impl ShardCounts {
     fn with_color(color: HealthColor) -> Self {
-        Self { color, primaries: 0, active: 0, relocating: 0, initializing: 0, unassigned: 0 }
+        Self {
+            color,
+            primaries: 0,
+            active: 0,
+            relocating: 0,
+            initializing: 0,
+            unassigned: 0,
+            unassigned_primaries: 0,
+            delayed: 0,
+        }
     }
 
     fn new(
@@ -61,13 +74,16 @@ impl ShardCounts {
         let desired = status.catalog.configured_copies(index);
         let states = shard.assigned.iter().map(|copy| status.copy_state(shard, copy));
         let active = status.started_copies(shard).min(desired);
+        let down = states.clone().filter(|it| *it == CopyState::Down).count();
         let initializing =
             states.filter(|it| *it == CopyState::Initializing).count().min(desired - active);
         self.primaries += usize::from(status.is_serving(shard));
+        self.unassigned_primaries += usize::from(!status.is_serving(shard));
         self.active += active;
         self.relocating += shard.assigned.len().saturating_sub(desired);
         self.initializing += initializing;
         self.unassigned += desired - active - initializing;
+        self.delayed += down.min(desired - active - initializing);
         self
     }
 
@@ -79,6 +95,7 @@ impl ShardCounts {
         body["relocating_shards"] = self.relocating.into();
         body["initializing_shards"] = self.initializing.into();
         body["unassigned_shards"] = self.unassigned.into();
+        body["unassigned_primary_shards"] = self.unassigned_primaries.into();
         body
     }
 }
@@ -168,6 +185,10 @@ pub(crate) async fn get(
     }));
     // Metadata changes are proposed at once, so there is no queue of pending tasks.
     body["number_of_pending_tasks"] = 0.into();
+    body["task_max_waiting_in_queue_millis"] = 0.into();
+    // The leader learns about copies from heartbeats, and never has to fetch their state.
+    body["number_of_in_flight_fetch"] = 0.into();
+    body["delayed_unassigned_shards"] = counts.delayed.into();
     body["active_shards_percent_as_number"] = percent.into();
     let indices = indices_options.resolve_indices(api, &status.catalog, names);
     if counts.color != HealthColor::Green {
@@ -184,6 +205,15 @@ pub(crate) async fn get(
             .collect();
     }
     Ok(ApiResponse::json(if is_met { StatusCode::OK } else { StatusCode::REQUEST_TIMEOUT }, &body))
+}
+
+/// Returns the cluster's status, or this node's last known one if there is no quorum, because that
+/// is when an operator needs it most.
+pub(super) async fn recent_status(api: &Api, timeout: Duration) -> Result<ClusterStatus> {
+    match api.client.status(timeout.min(QUORUM_TIMEOUT)).await {
+        Ok(status) => Ok(status),
+        Err(_) => Ok(api.client.local_status().await?),
+    }
 }
 
 /// Polls the cluster's status until `is_met` holds or the timeout expires. Returns the last status,

@@ -1,73 +1,72 @@
-//! `/` and `_nodes`: node information, node statistics, and the removal of a node.
+//! `_nodes`: the selection and description of nodes, and the removal of a node.
 
 use hyper::StatusCode;
 use pawl_cluster::ClusterStatus;
+use pawl_cluster::limits::MAX_BODY_BYTES;
 use pawl_cluster::search::matches_pattern;
 use pawl_proto::admin_request::Change;
-use pawl_proto::{Member, NodeId, NodeInfo, NodeStats, RemoveMember};
+use pawl_proto::{Member, NodeId, NodeInfo, RemoveMember};
 use serde_json::{Map, Value, json};
 
 use super::health;
+use super::identity::{CLUSTER_NAME, UNKNOWN};
+use super::stats::{Metrics, process};
 use crate::http::context::Api;
-use crate::http::wire::admin;
+use crate::http::wire::admin::{self, QUORUM_TIMEOUT};
 use crate::http::wire::error::{ApiError, Result};
 use crate::http::wire::request::Request;
 use crate::http::wire::response::ApiResponse;
 
-pub(super) const CLUSTER_NAME: &str = "pawl";
-/// The version reported to clients, which choose their behaviour by it.
-const ELASTICSEARCH_VERSION: &str = "8.15.0";
+/// The sections of `_nodes`. Those that do not apply to Pawl return nothing.
+const INFO_METRICS: &str = "http os process plugins settings jvm thread_pool transport ingest \
+    aggregations indices search_pipelines remote_cluster_server network clear _none";
 
-pub(crate) fn root(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
-    request.finish_without_body()?;
-    Ok(ApiResponse::ok(&json!({
-        "name": api.client.node_info().name,
-        "cluster_name": CLUSTER_NAME,
-        "cluster_uuid": api.client.catalog().cluster.map_or("_na_".into(), |id| id.to_string()),
-        "version": {
-            "number": ELASTICSEARCH_VERSION,
-            "build_flavor": "default",
-            "product": "pawl",
-            "pawl_version": env!("CARGO_PKG_VERSION"),
-        },
-        "tagline": "You Know, for Search",
-    })))
-}
-
+/// Describes nodes. A single segment after `/_nodes` is either a selector or a list of sections.
 pub(crate) async fn info(
     api: &Api,
     mut request: Request<'_>,
     selector: &str,
+    metrics: Option<&str>,
 ) -> Result<ApiResponse> {
+    let (selector, metrics) = match Metrics::parse(Some(selector), INFO_METRICS, &request) {
+        Ok(sections) if metrics.is_none() => ("_all", sections),
+        _ => (selector, Metrics::parse(metrics, INFO_METRICS, &request)?),
+    };
     request.params.admin_timeout()?;
+    request.params.flag("flat_settings")?;
     request.finish_without_body()?;
-    let status = api.client.local_status().await?;
-    let running = |info: &NodeInfo| status.running.contains(&info.id).then(|| node_to_json(info));
-    render_nodes(api, &status, selector, running)
-}
 
-pub(crate) async fn stats(
-    api: &Api,
-    mut request: Request<'_>,
-    selector: &str,
-) -> Result<ApiResponse> {
-    request.params.admin_timeout()?;
-    request.finish_without_body()?;
-    let node_stats = api.client.collect_stats().await?;
-    render_nodes(api, &api.client.local_status().await?, selector, |info| {
-        let NodeStats { counters, copies, .. } = node_stats.get(&info.id)?;
-        let mut node = node_to_json(info);
-        node["indices"] =
-            json!({ "docs": { "count": copies.iter().map(|copy| copy.docs).sum::<u64>() } });
-        for (name, count) in counters {
-            if let Some((section, name)) = name.split_once('.')
-                && (node[section].is_null() || node[section].is_object())
-            {
-                node[section][name] = (*count).into();
-            }
+    let status = api.client.local_status().await?;
+    let selected = select(api, &status, selector)?;
+    // A client that sniffs for addresses must not wait for other nodes.
+    let needs_usage = metrics.includes("os") || metrics.includes("process");
+    let asked = selected.iter().map(|info| info.id).filter(|_| needs_usage).collect();
+    let usage = api.client.collect_usage(asked, QUORUM_TIMEOUT).await;
+    Ok(render(&selected, |info| {
+        status.running.get(&info.id)?;
+        let mut node = to_json(api, &request, info);
+        node["build_flavor"] = "default".into();
+        node["build_type"] = UNKNOWN.into();
+        node["build_hash"] = UNKNOWN.into();
+        node["transport_version"] = pawl_proto::WIRE_FORMAT.into();
+        node["index_version"] = pawl_proto::DISK_FORMAT.into();
+        node["component_versions"] = json!({});
+        node["http"] = json!({
+            "bound_address": [info.http_address],
+            "publish_address": info.http_address,
+            "max_content_length_in_bytes": MAX_BODY_BYTES,
+        });
+        if metrics.includes("plugins") {
+            node["plugins"] = json!([]);
+            node["modules"] = json!([]);
+        }
+        let process = usage.get(&info.id).and_then(|usage| usage.process.as_ref());
+        let sections = process.into_iter().flat_map(process::info_sections);
+        for (name, section) in sections.filter(|(name, _)| metrics.includes(name)) {
+            node[name] = section;
         }
         Some(node)
-    })
+    }))
 }
 
 /// Removes a node from the cluster. A running node first hands over its copies, and then stops
@@ -118,14 +117,12 @@ fn check_no_data_loss(status: &ClusterStatus, node: NodeId, name: &str) -> Resul
     Ok(())
 }
 
-/// Responds with the nodes that `selector` matches. `render` returns `None` for a node that is
-/// down, which then counts as failed.
-fn render_nodes(
+/// Returns the members that `selector` matches.
+pub(super) fn select<'a>(
     api: &Api,
-    status: &ClusterStatus,
+    status: &'a ClusterStatus,
     selector: &str,
-    render: impl Fn(&NodeInfo) -> Option<Value>,
-) -> Result<ApiResponse> {
+) -> Result<Vec<&'a NodeInfo>> {
     let names: Vec<&str> = selector.split(',').map(str::trim).collect();
     let members = || status.catalog.members.values();
     let selects = |name: &str, member: &Member| match name {
@@ -148,27 +145,39 @@ fn render_nodes(
     }
 
     let selected = members().filter(|member| names.iter().any(|name| selects(name, member)));
-    let selected: Vec<&NodeInfo> = selected.map(|member| &member.info).collect();
+    Ok(selected.map(|member| &member.info).collect())
+}
+
+/// Responds with the `selected` nodes. `render` returns `None` for a node that is down, which then
+/// counts as failed.
+pub(super) fn render(
+    selected: &[&NodeInfo],
+    render: impl Fn(&NodeInfo) -> Option<Value>,
+) -> ApiResponse {
     let nodes: Map<String, Value> =
         selected.iter().filter_map(|info| Some((info.id.to_string(), render(info)?))).collect();
-    let (total, successful) = (selected.len(), nodes.len());
-    let counts = json!({ "total": total, "successful": successful, "failed": total - successful });
-    Ok(ApiResponse::ok(&json!({ "_nodes": counts, "cluster_name": CLUSTER_NAME, "nodes": nodes })))
+    let counts = counts(selected.len(), nodes.len());
+    ApiResponse::ok(&json!({ "_nodes": counts, "cluster_name": CLUSTER_NAME, "nodes": nodes }))
+}
+
+pub(super) fn counts(total: usize, successful: usize) -> Value {
+    json!({ "total": total, "successful": successful, "failed": total - successful })
 }
 
 fn is_named(member: &Member, name: &str) -> bool {
     member.info.name == name || member.info.id.to_string() == name
 }
 
-fn node_to_json(info: &NodeInfo) -> Value {
+pub(super) fn to_json(api: &Api, request: &Request<'_>, info: &NodeInfo) -> Value {
     json!({
         "name": info.name,
         "transport_address": info.transport_address,
         "host": host(info),
-        "version": ELASTICSEARCH_VERSION,
+        "ip": host(info),
+        "version": api.reported_version(request.head),
         "roles": ["data", "master"],
         "http_address": info.http_address,
-        "http": { "publish_address": info.http_address },
+        "attributes": {},
     })
 }
 

@@ -112,6 +112,8 @@ pub(crate) async fn list(api: &Api, mut request: Request<'_>) -> Result<ApiRespo
         json!({
             "id": id, "name": key.name, "creation": key.created_ms, "expiration": key.expires_ms,
             "invalidated": false, "roles": key.roles, "role_descriptors": descriptors,
+            // A key has no owner, and authenticates under its own name.
+            "type": "rest", "username": key.name, "realm": super::REALM, "metadata": {},
         })
     });
     Ok(ApiResponse::ok(&json!({ "api_keys": keys.collect::<Value>() })))

@@ -29,6 +29,9 @@ use crate::http::wire::json;
 use crate::http::wire::request::Request;
 use crate::http::wire::response::ApiResponse;
 
+/// Elasticsearch's name for the store of the accounts that its API manages.
+const REALM: &str = "native";
+
 /// One name, or several.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a string or an array of strings")]

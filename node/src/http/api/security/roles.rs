@@ -4,7 +4,7 @@ use pawl_cluster::built_in_role;
 use pawl_proto::account_change::Step;
 use pawl_proto::{Level, Privilege, Role};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::OneOrMany;
 use crate::http::authorize::level_name;
@@ -36,6 +36,11 @@ pub(super) struct RoleBody {
     indices: Vec<PrivilegeBody>,
     #[serde(default)]
     locks: Vec<PrivilegeBody>,
+    /// A role is returned with these fields, and can be stored again as long as they are empty.
+    #[serde(default)]
+    applications: Vec<Value>,
+    #[serde(default)]
+    metadata: Map<String, Value>,
 }
 
 #[derive(Deserialize)]
@@ -47,6 +52,9 @@ struct PrivilegeBody {
 
 impl RoleBody {
     pub fn into_role(self) -> Result<Role> {
+        if !self.applications.is_empty() || !self.metadata.is_empty() {
+            return Err(ApiError::unsupported("[applications] or [metadata] in a role"));
+        }
         let into_privilege = |PrivilegeBody { names, privileges }| {
             Ok(Privilege {
                 names: names.into(),
@@ -95,7 +103,7 @@ pub(super) fn to_json(role: &Role) -> Value {
             .map(|it| json!({ "names": it.names, "privileges": level(it.level()) }))
             .collect()
     };
-    json!({ "cluster": level(role.cluster()), "indices": render_all(&role.indices), "locks": render_all(&role.locks) })
+    json!({ "cluster": level(role.cluster()), "indices": render_all(&role.indices), "locks": render_all(&role.locks), "applications": [], "metadata": {} })
 }
 
 pub(crate) async fn get(

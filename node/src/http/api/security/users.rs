@@ -35,12 +35,19 @@ pub(crate) fn get_current(api: &Api, mut request: Request<'_>) -> Result<ApiResp
         Caller::Key(id) => {
             let key = accounts.keys.get(id).cloned().unwrap_or_default();
             let mut body = to_json(&key.name, &key.roles);
-            body["api_key"] = json!({ "id": id, "name": key.name });
+            body["api_key"] = json!({ "id": id, "name": key.name, "managed_by": "elasticsearch" });
             (body, "api_key")
         }
         Caller::Anyone => (to_json("_anonymous", &["admin".into()]), "anonymous"),
     };
     body["authentication_type"] = kind.into();
+    let realm = match kind {
+        "realm" => json!({ "name": super::REALM, "type": super::REALM }),
+        "api_key" => json!({ "name": "_es_api_key", "type": "_es_api_key" }),
+        _ => json!({ "name": "__anonymous", "type": "__anonymous" }),
+    };
+    body["authentication_realm"] = realm.clone();
+    body["lookup_realm"] = realm;
     Ok(ApiResponse::ok(&body))
 }
 
@@ -106,5 +113,5 @@ async fn hash(api: &Api, password: String) -> Result<PasswordHash> {
 }
 
 fn to_json(name: &str, roles: &[String]) -> Value {
-    json!({ "username": name, "roles": roles, "enabled": true })
+    json!({ "username": name, "roles": roles, "enabled": true, "metadata": {} })
 }

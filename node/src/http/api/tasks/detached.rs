@@ -20,6 +20,7 @@ pub(crate) struct DetachedRequest {
     /// The query parameters that had not been consumed when the request was detached.
     pub(super) params: Vec<(String, String)>,
     allows_legacy_booleans: bool,
+    reports_version_7: bool,
     pub(super) body: Bytes,
     reservation: Arc<MemoryReservation>,
     response_tx: mpsc::Sender<Result<ApiResponse>>,
@@ -36,7 +37,7 @@ where
     F: Future<Output = Result<ApiResponse>> + Send + 'static,
 {
     let permit = api.tasks.open_permit()?;
-    let Request { head, params, body, reservation } = request;
+    let Request { head, params, body, reservation, reports_version_7 } = request;
     let query_params =
         form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes()).into_owned();
     let (response_tx, mut response_rx) = mpsc::channel(1);
@@ -45,6 +46,7 @@ where
         head: head.clone(),
         params: query_params.filter(|(name, _)| params.peek(name).is_some()).collect(),
         allows_legacy_booleans: params.allows_legacy_booleans,
+        reports_version_7,
         body,
         reservation: reservation.clone(),
         response_tx,
@@ -69,6 +71,7 @@ impl DetachedRequest {
             params,
             body: self.body.clone(),
             reservation: &self.reservation,
+            reports_version_7: self.reports_version_7,
         }
     }
 

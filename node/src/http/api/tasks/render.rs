@@ -56,6 +56,7 @@ pub(super) fn listing(
                         "transport_address": address,
                         "host": crate::address::host(address),
                         "ip": address,
+                        "attributes": {},
                     })
                 });
                 node["tasks"][id.to_string()] = task;
