@@ -17,26 +17,27 @@ use crate::{PAWL, run_command, wait_for_log};
 
 /// Every route, as `(privilege for GET and HEAD, privilege for other methods, paths)`. Each
 /// privilege is the lowest that suffices.
-const ROUTES: [(&str, &str, &str); 10] = [
+const ROUTES: [(&str, &str, &str); 12] = [
     (
         "login",
         "login",
         "/ /_security/_authenticate /_security/user/_password /_tasks /_tasks/a:1 /_tasks/_cancel \
-        /_tasks/a:1/_cancel /_ilm/policy/p",
+        /_tasks/a:1/_cancel /_ilm/policy/p /_license /_xpack/license",
     ),
     (
         "cluster read",
         "cluster admin",
-        "/_cluster/health /_cluster/health/i /_cat/nodes /_cat/shards/i \
+        "/_cluster/health /_cluster/health/i /_cluster/settings /_template/t \
+        /_index_template/t /_component_template/t \
         /_nodes /_nodes/n1 /_nodes/n1/http /_nodes/stats /_nodes/n1/stats /_scripts/s /_scripts/groovy/s \
-        /_metrics /_overview /_ui /_ui/page.js",
+        /_cluster/stats /_cluster/state/nodes /_metrics /_overview /_ui /_ui/page.js",
     ),
     (
         "cluster admin",
         "cluster admin",
         "/_security/user /_security/user/u /_security/user/u/_password \
         /_security/role /_security/role/r /_security/api_key /_backup /_backup/1/0 /_restore /_restore/1/locks \
-        /_dev/n1/kill",
+        /_dev/n1/kill /_cluster/state /_cluster/state/nodes,metadata",
     ),
     ("indices read", "indices write", "/i/_doc/1 /i/t/1"),
     (
@@ -50,7 +51,7 @@ const ROUTES: [(&str, &str, &str); 10] = [
         "indices read",
         "/_mget /i/_mget /i/t/_mget /_search /_all/_search /i/t/_search /_msearch \
         /i/_msearch /_count /i/_count /_search/scroll /_search/scroll/x /_pit /i/_pit /i/_search/point_in_time \
-        /_refresh /i/_refresh /_transaction /i/_transaction /i/t/_transaction",
+        /_field_caps /i/_analyze /_refresh /i/_refresh /_transaction /i/_transaction /i/t/_transaction",
     ),
     (
         "indices read",
@@ -58,8 +59,18 @@ const ROUTES: [(&str, &str, &str); 10] = [
         "/i /_settings /i/_settings /_mapping /i/_mappings /i/t/_mapping /_alias \
         /_aliases /i/_alias/a",
     ),
-    ("indices read", "cluster admin", "/i/_source/1 /i/t/1/_source /_data_stream /_data_stream/i"),
-    ("indices admin", "indices admin", "/i/_import"),
+    (
+        "indices read",
+        "cluster admin",
+        "/i/_source/1 /i/t/1/_source /_data_stream /_data_stream/i /_stats /i/_stats/docs",
+    ),
+    ("indices admin", "indices admin", "/i/_import /_flush /i/_forcemerge"),
+    ("indices admin", "indices admin", "/a/_rollover /i/_block/write"),
+    (
+        "cluster read",
+        "cluster read",
+        "/_cat/nodes /_cat/shards/i /_index_template/_simulate /_index_template/_simulate_index/i",
+    ),
     ("locks read", "locks write", "/_lock /_lock/l"),
 ];
 
