@@ -40,6 +40,14 @@ impl<'a> UpdateContext<'a> {
     /// Returns the action that the finished script has selected through `ctx`.
     pub fn action(&self, heap: &mut Heap<'a>) -> InterpResult<UpdateAction> {
         self.check_metadata(heap)?;
+        if self.by_query {
+            self.check_no_new_fields(heap)?;
+        }
+        self.selected_action(heap)
+    }
+
+    /// Like [`Self::action`], but ignores all of `ctx` except `op` and `_source`.
+    pub fn selected_action(&self, heap: &mut Heap<'a>) -> InterpResult<UpdateAction> {
         let op = heap.get(self.ctx, "op")?.unwrap_or_default();
         match &*heap.display(&op)? {
             "create" if !self.is_creating => Err(Fault::illegal_argument(
@@ -69,19 +77,20 @@ impl<'a> UpdateContext<'a> {
                 }));
             }
         }
+        Ok(())
+    }
 
-        // An update by query also rejects fields that the script has added to `ctx`.
-        if self.by_query {
-            let is_known_field = |name: &str| {
-                ["_source", "op"].contains(&name) || self.metadata.iter().any(|it| it.0 == name)
-            };
-            for (key, _) in heap.copy_stored_fields(self.ctx)? {
-                let name: &str = &heap.display(&key)?;
-                if !is_known_field(name) {
-                    return Err(Fault::illegal_argument(format!(
-                        "Invalid fields added to context [{name}]"
-                    )));
-                }
+    /// Fails if the script has added a field to `ctx`.
+    pub fn check_no_new_fields(&self, heap: &mut Heap<'a>) -> InterpResult<()> {
+        let is_known_field = |name: &str| {
+            ["_source", "op"].contains(&name) || self.metadata.iter().any(|it| it.0 == name)
+        };
+        for (key, _) in heap.copy_stored_fields(self.ctx)? {
+            let name: &str = &heap.display(&key)?;
+            if !is_known_field(name) {
+                return Err(Fault::illegal_argument(format!(
+                    "Invalid fields added to context [{name}]"
+                )));
             }
         }
         Ok(())

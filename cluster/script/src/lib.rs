@@ -62,6 +62,7 @@
 //! | `time` | Java's dates and times, on top of `jiff` and `pawl-date` |
 //! | `context` | `ctx` and `params` of an update |
 //! | `transaction` | `ctx` of a transaction, which holds several documents |
+//! | `reindex` | `ctx` of a reindex, in which the metadata may change |
 //! | `error` | exceptions and [`ScriptError`] |
 
 mod context;
@@ -72,6 +73,7 @@ mod library;
 pub mod limits;
 pub mod panic_guard;
 mod pattern;
+mod reindex;
 mod syntax;
 mod time;
 mod transaction;
@@ -82,6 +84,7 @@ use error::Fault;
 
 pub use error::{Phase, ScriptError};
 use limits::{MAX_MEMORY_BYTES, MAX_PATTERN_BYTES};
+pub use reindex::ReindexOutput;
 use syntax::Language;
 use syntax::ast::Program;
 use transaction::TransactionContext;
@@ -137,9 +140,27 @@ impl Script {
     ) -> Result<UpdateAction, ScriptError> {
         let budget = Budget::new(MAX_MEMORY_BYTES, input.source.len() + input.params.len());
         let mut heap = Heap::new(budget, input.seed, input.groovy);
-        let action = self.run_on_heap(&mut heap, input);
+        let action = self
+            .run_on_heap(&mut heap, input)
+            .and_then(|context| context.action(&mut heap).map_err(store_error));
         *steps = steps.saturating_add(heap.budget.steps());
         action
+    }
+
+    /// Runs the script on a document that a reindex copies. Adds the cost of the run to `steps`,
+    /// even if it fails.
+    pub fn run_reindex(
+        &self,
+        input: &ScriptInput<'_>,
+        steps: &mut u64,
+    ) -> Result<ReindexOutput, ScriptError> {
+        let budget = Budget::new(MAX_MEMORY_BYTES, input.source.len() + input.params.len());
+        let mut heap = Heap::new(budget, input.seed, input.groovy);
+        let output = self
+            .run_on_heap(&mut heap, input)
+            .and_then(|context| reindex::output(&context, &mut heap).map_err(store_error));
+        *steps = steps.saturating_add(heap.budget.steps());
+        output
     }
 
     /// Runs the script on the documents of a transaction. Adds the cost of the run to `steps`, even
@@ -172,12 +193,12 @@ impl Script {
         &'a self,
         heap: &mut Heap<'a>,
         input: &ScriptInput<'a>,
-    ) -> Result<UpdateAction, ScriptError> {
+    ) -> Result<UpdateContext<'a>, ScriptError> {
         let program = self.program(input.groovy)?;
         let context = UpdateContext::new(heap, input).map_err(runtime_error)?;
         eval::run(program, heap, context.ctx, context.params, input.now_ms)
             .map_err(runtime_error)?;
-        context.action(heap).map_err(store_error)
+        Ok(context)
     }
 
     fn program(&self, is_groovy: bool) -> Result<&Program, ScriptError> {
