@@ -43,7 +43,8 @@ const LAYERS: [Layers; 5] = [
     Layers {
         source: "node/src",
         parent: &["http", "api"],
-        order: "scripts document search fields tasks by_query locks security cluster indices backup",
+        order: "scripts document search fields tasks by_query reindex locks security cluster \
+                indices backup",
     },
     Layers {
         source: "node/src",

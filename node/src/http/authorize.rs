@@ -95,8 +95,8 @@ async fn authenticate(
 }
 
 /// Checks again a caller that was authorised earlier, for a long-running task. Fails if its
-/// credentials have been revoked since, or if it may no longer write to all of `indices`.
-pub(super) fn check_still_writable(api: &Api, indices: &[String]) -> Result<()> {
+/// credentials have been revoked since, or if it no longer has `level` on all of `indices`.
+pub(super) fn check_still_allowed(api: &Api, indices: &[String], level: Level) -> Result<()> {
     let catalog = api.client.catalog();
     if !is_auth_enabled(api, &catalog) {
         return Ok(());
@@ -108,8 +108,8 @@ pub(super) fn check_still_writable(api: &Api, indices: &[String]) -> Result<()> 
         ApiError::forbidden(format!("the credentials of {} are no longer valid", api.caller))
     })?;
     let mut objects = indices.iter().map(|name| AccessTarget::Index(name));
-    let denied = objects.find(|object| !privileges.allows(*object, Level::Write));
-    denied.map_or(Ok(()), |object| Err(missing_privilege(api, object, Level::Write)))
+    let denied = objects.find(|object| !privileges.allows(*object, level));
+    denied.map_or(Ok(()), |object| Err(missing_privilege(api, object, level)))
 }
 
 /// Rejects a caller that lacks `level` on the cluster.

@@ -9,7 +9,7 @@ use super::api::cluster::{
 use super::api::document::{self, OpType};
 use super::api::indices::{self, aliases, blocks, cluster_settings, mapping, rollover, templates};
 use super::api::security::{keys, roles, users};
-use super::api::{backup, by_query, fields, locks, scripts, search, tasks};
+use super::api::{backup, by_query, fields, locks, reindex, scripts, search, tasks};
 use super::context::Api;
 use super::wire::error::{ApiError, Result};
 use super::wire::request::Request;
@@ -141,6 +141,8 @@ async fn dispatch_uncommon(
         (PointInTime(None), "DELETE") => search::close_pit(api, request).await,
         (UpdateByQuery(url), "POST") => by_query::by_query(api, request, url, false).await,
         (DeleteByQuery(url), "POST") => by_query::by_query(api, request, url, true).await,
+        (Reindex, "POST") => reindex::reindex(api, request).await,
+        (Rethrottle(id), "POST") => tasks::rethrottle(api, request, id).await,
         (Tasks(None), "GET") => tasks::list(api, request).await,
         (Tasks(Some(id)), "GET") => tasks::get(api, request, id).await,
         (CancelTasks(id), "POST") => tasks::cancel(api, request, id).await,

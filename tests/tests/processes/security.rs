@@ -22,7 +22,7 @@ const ROUTES: [(&str, &str, &str); 12] = [
         "login",
         "login",
         "/ /_security/_authenticate /_security/user/_password /_tasks /_tasks/a:1 /_tasks/_cancel \
-        /_tasks/a:1/_cancel /_ilm/policy/p /_license /_xpack/license",
+        /_tasks/a:1/_cancel /_reindex/a:1/_rethrottle /_ilm/policy/p /_license /_xpack/license",
     ),
     (
         "cluster read",
@@ -44,7 +44,7 @@ const ROUTES: [(&str, &str, &str); 12] = [
         "indices write",
         "indices write",
         "/i/_doc /i/t /i/_create/1 /i/_update/1 /i/t/1/_create /i/t/1/_update \
-        /_bulk /i/_bulk /i/t/_bulk /i/_update_by_query /i/t/_delete_by_query",
+        /_bulk /i/_bulk /i/t/_bulk /i/_update_by_query /i/t/_delete_by_query /_reindex",
     ),
     (
         "indices read",

@@ -451,11 +451,11 @@ async fn running_tasks_and_retained_results_are_bounded() {
 
 #[tokio::test]
 async fn an_unsupported_route_is_reported_and_is_not_mistaken_for_a_document() {
-    const ANY_METHOD: &str = "/_ilm/policy/p /_ilm/status /_xpack /_snapshot/r/s /_reindex \
+    const ANY_METHOD: &str = "/_ilm/policy/p /_ilm/status /_xpack /_snapshot/r/s \
         /_cat/ml/data_frame/analytics /_plugins/_ism/policies/p /_search/template /_search/pipeline/p \
         /_resolve/index/i /_health_report /_nodes/n0/hot_threads \
         /_scripts/painless/_execute /_scripts/s/update /_security/user/_has_privileges \
-        /_security/oauth2/token /_data_stream/_stats /_update_by_query/a:1/_rethrottle /_future/x/y \
+        /_security/oauth2/token /_data_stream/_stats /_future/x/y \
         /items/_close /items/_explain/1 /items/_future \
         /items/_settings,_mappings /items/_search/template /items/ingestion/_pause \
         /items/t/_mpercolate /items/t/_search_shards /items/t/1/_explain /items/t/_validate/query";

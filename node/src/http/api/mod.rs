@@ -11,6 +11,7 @@
 //! | `fields` | `_field_caps`, `_analyze`, `_mapping/field` |
 //! | `tasks` | `_tasks`, and the machinery for long-running requests |
 //! | `by_query` | `_update_by_query`, `_delete_by_query` |
+//! | `reindex` | `_reindex` |
 //! | `locks` | `_lock` |
 //! | `security` | `_security` |
 //! | `cluster` | `/`, `_cluster`, `_nodes`, `_stats`, `_flush`, `_forcemerge`, `_cat`, `_metrics`, `_overview`, `_ui` |
@@ -24,6 +25,7 @@ pub(crate) mod document;
 pub(crate) mod fields;
 pub(crate) mod indices;
 pub(crate) mod locks;
+pub(crate) mod reindex;
 pub(crate) mod scripts;
 pub(crate) mod search;
 pub(crate) mod security;

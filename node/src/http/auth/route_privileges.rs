@@ -18,7 +18,7 @@ pub(crate) fn required(
             return None;
         }
         // The handlers check the privileges that are needed for other callers' tasks.
-        (Tasks(_) | CancelTasks(_), _) => return None,
+        (Tasks(_) | CancelTasks(_) | Rethrottle(_), _) => return None,
         // The handler requires `read` on the index, or else `admin` on the cluster.
         (Backup(Some(_)), "GET" | "POST") => return None,
         (Import(_), _) => (AccessTarget::AnyIndex, Level::Admin),
@@ -29,7 +29,9 @@ pub(crate) fn required(
         | (MultiGet(_) | Transaction(_) | Search(_) | MultiSearch(_) | Count(_), _)
         | (Scroll(_) | PointInTime(_) | Refresh(_), _) => (AccessTarget::AnyIndex, Level::Read),
         (Document(_) | Documents(_) | Create(_) | Update(_) | Bulk(_), _)
-        | (UpdateByQuery(_) | DeleteByQuery(_), _) => (AccessTarget::AnyIndex, Level::Write),
+        | (UpdateByQuery(_) | DeleteByQuery(_) | Reindex, _) => {
+            (AccessTarget::AnyIndex, Level::Write)
+        }
         (Index(_) | Mapping(..) | Settings(..) | Aliases(..) | Rollover(..) | Block(..), _)
         | (Flush(_) | ForceMerge(_), _) => (AccessTarget::AnyIndex, Level::Admin),
 

@@ -33,7 +33,7 @@ impl RouteLabel {
             (Transaction(_), _) => "transaction",
             (MultiGet(_), _) => "mget",
             (Search(_) | MultiSearch(_) | Count(_) | Scroll(_) | PointInTime(_), _) => "search",
-            (UpdateByQuery(_) | DeleteByQuery(_), _) => "by_query",
+            (UpdateByQuery(_) | DeleteByQuery(_) | Reindex, _) => "by_query",
             (Lock(_) | LockRenewal(_), _) => "lock",
             _ => return Self::default(),
         })

@@ -61,6 +61,7 @@ pub(crate) enum Resource<'a> {
     PointInTime(Option<&'a str>),
     UpdateByQuery(UrlParts<'a>),
     DeleteByQuery(UrlParts<'a>),
+    Reindex,
     Bulk(UrlParts<'a>),
     MultiGet(UrlParts<'a>),
     Transaction(UrlParts<'a>),
@@ -88,6 +89,8 @@ pub(crate) enum Resource<'a> {
     /// One task, or all tasks.
     Tasks(Option<&'a str>),
     CancelTasks(Option<&'a str>),
+    /// The rate of a task.
+    Rethrottle(&'a str),
     /// A route that Pawl does not support.
     Unsupported(UnsupportedFeature<'a>),
 }
@@ -197,6 +200,8 @@ fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         ["_backup", index, shard] => Backup(Some(parse_partition(index, shard)?)),
         ["_restore"] => Restore(None),
         ["_restore", index, shard] => Restore(Some(parse_partition(index, shard)?)),
+        ["_reindex"] => Reindex,
+        ["_reindex" | "_update_by_query" | "_delete_by_query", id, "_rethrottle"] => Rethrottle(id),
         ["_tasks"] => Tasks(None),
         ["_tasks", "_cancel"] => CancelTasks(None),
         ["_tasks", id] => Tasks(Some(id)),

@@ -9,14 +9,12 @@ use hyper::http::request::Parts;
 use super::error::{ApiError, abbreviate};
 
 /// Features, and the path segments that belong to them.
-const FEATURES: [(&str, &str); 23] = [
+const FEATURES: [(&str, &str); 21] = [
     ("search templates", "_render"),
     ("data streams", "_data_stream _streams _create_from _downsample"),
     ("lifecycle management", "_ilm _lifecycle"),
     ("ingest pipelines", "_ingest _enrich _logstash _connector"),
     ("snapshots", "_snapshot _slm _searchable_snapshots _remotestore _features"),
-    ("reindexing", "_reindex"),
-    ("changing the rate of a running task", "_rethrottle"),
     ("remote clusters", "_ccr _remote _project _project_routing"),
     ("closing or freezing an index", "_close _open _freeze _unfreeze"),
     ("resizing an index", "_shrink _split _clone _scale"),
@@ -48,7 +46,7 @@ const FEATURES: [(&str, &str); 23] = [
 /// The other first segments that name an API. Pawl serves only some of their routes, if any.
 const APIS: &str = "_alias _aliases _analyze _bulk _capabilities _cat _cluster \
     _component_template _count _delete_by_query _field_caps _flush _forcemerge _health_report \
-    _index_template _info _internal _list _mapping _mappings _mget _msearch _nodes _pit _refresh \
+    _index_template _info _internal _list _mapping _mappings _mget _msearch _nodes _pit _refresh _reindex \
     _resolve _rollover _script_context _script_language _scripts _search _security _settings \
     _stats _tasks _template _transaction _update_by_query";
 

@@ -1,49 +1,23 @@
 //! Parses the body and the parameters of an update or delete by query.
 
-use std::num::NonZeroU32;
-use std::time::Duration;
-
-use pawl_cluster::DocumentOptions;
-use pawl_cluster::timing::MAX_KEEP_ALIVE;
 use pawl_proto::operation::Action;
 use pawl_proto::update::Change;
 use pawl_proto::{Delete, Script, Update};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::http::api::document;
+use super::options::{JobKind, JobOptions};
 use crate::http::api::scripts::{self, ScriptRef, ScriptResolver};
 use crate::http::api::search::{RawSearchBody, SearchScope, body};
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result};
 use crate::http::wire::json;
-use crate::http::wire::params::Params;
 use crate::http::wire::request::Request;
 use crate::http::wire::resource::UrlParts;
-
-const DEFAULT_SCROLL_SIZE: usize = 1000;
-
-/// What to do with a document that has changed since it matched the query.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum ConflictPolicy {
-    Abort,
-    Proceed,
-    /// Check the document against the query again, and write it if it still matches. This is a Pawl
-    /// extension.
-    Retry,
-}
 
 #[derive(Debug)]
 pub(super) struct ByQueryConfig {
     pub action: Action,
-    pub conflicts: ConflictPolicy,
-    pub max_docs: usize,
-    pub scroll_size: usize,
-    /// The throttle, in documents per second.
-    pub rate: Option<f64>,
-    pub options: DocumentOptions,
-    pub search_timeout: Duration,
-    pub should_refresh: bool,
-    pub wait_for_completion: bool,
+    pub job: JobOptions,
 }
 
 impl ByQueryConfig {
@@ -70,30 +44,9 @@ impl ByQueryConfig {
         raw_body.take_query_string(params)?;
         raw_body.take_sort(params)?;
         let scope = SearchScope::from_params(url, params)?;
-        let (options, refresh) = document::for_writes(params)?;
-        let conflicts = take_conflicts(params)?
-            .or(take_conflicts(&mut body_params)?)
-            .unwrap_or(ConflictPolicy::Abort);
-        let max_docs =
-            resolve_max_docs([take_limits(&mut body_params)?, take_limits(params)?].concat())?;
-        let scroll_size = body::parse_count(params, "scroll_size")?.unwrap_or(DEFAULT_SCROLL_SIZE);
-        if scroll_size == 0 {
-            return Err(ApiError::validation_failed("[scroll_size] must be greater than 0"));
-        }
-        let rate = params.parsed("requests_per_second", "a number above 0, or -1", |text| {
-            text.parse().ok().filter(|rate: &f64| *rate > 0.0 || *rate == -1.0)
-        })?;
-        let wait_for_completion = params.flag("wait_for_completion")?.unwrap_or(true);
-        let search_timeout = params.duration("search_timeout")?.unwrap_or(options.timeout);
+        let scroll_size = body::parse_count(params, "scroll_size")?;
+        let job = JobOptions::parse(params, &mut body_params, scroll_size, JobKind::of(is_delete))?;
         body::accept_noop_options(params)?;
-        document::reject_ingest(params)?;
-
-        // `slices` and `scroll` cannot affect the result: all shards are processed together, and an
-        // expired search context is reopened.
-        params.parsed("slices", "a number above 0, or auto", |text| {
-            (text == "auto" || text.parse::<NonZeroU32>().is_ok()).then_some(())
-        })?;
-        params.duration("scroll")?;
         // `version` has no effect, because every write is conditional on the state that matched.
         params.flag("version")?;
         params.finish()?;
@@ -117,40 +70,28 @@ impl ByQueryConfig {
             _ if is_delete => Action::Delete(Delete {}),
             None => update(Change::Doc("{}".into())),
             Some(script) => {
-                let text = json!({ "script": script }).to_string();
-                let script =
-                    ScriptRef::from_fields(json::fields(&text).map_err(ApiError::malformed_body)?)?;
-                let mut scripts = ScriptResolver::new(api, options.timeout, request.reservation);
-                let script = scripts.resolve(script, url.doc_type.is_some()).await?;
-                scripts::check_compiles(api, String::from_utf8_lossy(&script.source).into())
-                    .await?;
-                update(Change::Script(Script { by_query: true, ..script }))
+                let is_typed = url.doc_type.is_some();
+                update(Change::Script(parse_script(api, script, is_typed, &job, request).await?))
             }
         };
-
-        let config = Self {
-            action,
-            conflicts,
-            max_docs,
-            scroll_size,
-            rate: rate.filter(|rate| *rate > 0.0 && rate.is_finite()),
-            options,
-            search_timeout,
-            should_refresh: refresh.is_requested(),
-            wait_for_completion,
-        };
-        Ok((config, scope, raw_body))
+        Ok((Self { action, job }, scope, raw_body))
     }
+}
 
-    pub fn is_delete(&self) -> bool {
-        matches!(self.action, Action::Delete(_))
-    }
-
-    /// The minimum time between the start of this batch and the next, to stay within the rate.
-    pub fn min_batch_duration(&self, documents: usize) -> Duration {
-        let seconds = self.rate.map_or(0.0, |rate| documents as f64 / rate);
-        Duration::from_secs_f64(seconds.min(MAX_KEEP_ALIVE.as_secs_f64()))
-    }
+/// Resolves the `script` of a request, and checks that it compiles.
+pub(crate) async fn parse_script(
+    api: &Api,
+    script: Value,
+    is_typed: bool,
+    job: &JobOptions,
+    request: &Request<'_>,
+) -> Result<Script> {
+    let text = json!({ "script": script }).to_string();
+    let script = ScriptRef::from_fields(json::fields(&text).map_err(ApiError::malformed_body)?)?;
+    let mut scripts = ScriptResolver::new(api, job.writes.timeout, request.reservation);
+    let script = scripts.resolve(script, is_typed).await?;
+    scripts::check_compiles(api, String::from_utf8_lossy(&script.source).into()).await?;
+    Ok(Script { by_query: true, ..script })
 }
 
 fn update(change: Change) -> Action {
@@ -167,36 +108,5 @@ fn check_query_not_null(text: &[u8], raw_body: &RawSearchBody) -> Result<()> {
     match fields.iter().flatten().any(|(name, _)| name == "query") {
         true => Err(ApiError::invalid_structure("[query] must not be null")),
         false => Ok(()),
-    }
-}
-
-fn take_conflicts(params: &mut Params<'_>) -> Result<Option<ConflictPolicy>> {
-    match params.text("conflicts")?.as_deref() {
-        None => Ok(None),
-        Some("abort") => Ok(Some(ConflictPolicy::Abort)),
-        Some("proceed") => Ok(Some(ConflictPolicy::Proceed)),
-        Some("retry") => Ok(Some(ConflictPolicy::Retry)),
-        Some(other) => Err(ApiError::illegal_argument(format!(
-            "conflicts may only be \"proceed\", \"abort\" or \"retry\" but was [{other}]"
-        ))),
-    }
-}
-
-/// `size` is the older name of `max_docs`.
-fn take_limits(params: &mut Params<'_>) -> Result<Vec<i64>> {
-    Ok([params.number("size")?, params.number("max_docs")?].into_iter().flatten().collect())
-}
-
-fn resolve_max_docs(values: Vec<i64>) -> Result<usize> {
-    match (values.first(), values.iter().find(|other| Some(*other) != values.first())) {
-        (Some(one), Some(other)) => Err(ApiError::illegal_argument(format!(
-            "[max_docs] set to two different values [{one}] and [{other}]"
-        ))),
-        (None | Some(-1), _) => Ok(usize::MAX),
-        (Some(&count), None) => usize::try_from(count).map_err(|_| {
-            ApiError::illegal_argument(format!(
-                "[max_docs] parameter cannot be negative, found [{count}]"
-            ))
-        }),
     }
 }

@@ -1,4 +1,4 @@
-//! A cursor over the documents that match an update or delete by query.
+//! A cursor over the documents that match an update by query, a delete by query or a reindex.
 //!
 //! The cursor pages through search contexts, like a scroll. Its sort ends with the id, type and
 //! index of each document, so the sort values of the last hit identify a position in any snapshot.
@@ -10,12 +10,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pawl_cluster::search::{DOC_TYPE, Sort};
-use pawl_cluster::{MemoryReservation, MergedResults, RequestFailure, SearchOptions, SearchTarget};
+use pawl_cluster::{
+    MemoryReservation, MergedResults, RequestFailure, SearchError, SearchOptions, SearchTarget,
+};
 use pawl_proto::search::Freshness;
 use pawl_proto::{Hit, PartitionId, SearchSpec, StoredDocument};
 use serde_json::{Value, json};
 
-use super::config::{ByQueryConfig, ConflictPolicy};
+use super::options::{ConflictPolicy, JobKind, JobOptions};
 use crate::http::api::search::{RawSearchBody, SearchScope, body};
 use crate::http::context::Api;
 use crate::http::wire::error::Result;
@@ -24,9 +26,9 @@ use crate::http::wire::names::DEFAULT_TYPE;
 /// The keep-alive of the search contexts. If one expires anyway, the cursor opens new ones.
 const KEEP_ALIVE: Duration = Duration::from_secs(300);
 
-/// A document's metadata at the time when it matched. The source is not fetched.
+/// A document at the time when it matched. Only a reindex fetches the source.
 #[derive(Debug)]
-pub(super) struct Match {
+pub(crate) struct Match {
     pub index: Arc<str>,
     pub stored: StoredDocument,
     pub partition: PartitionId,
@@ -34,9 +36,11 @@ pub(super) struct Match {
 
 type DocumentKey = (PartitionId, String, String);
 
-pub(super) struct MatchCursor<'a> {
+pub(crate) struct MatchCursor<'a> {
     api: &'a Api,
     reservation: &'a Arc<MemoryReservation>,
+    /// The memory of the current page.
+    page_reservation: Arc<MemoryReservation>,
     targets: Vec<SearchTarget>,
     spec: SearchSpec,
     sort: Sort,
@@ -65,7 +69,7 @@ impl<'a> MatchCursor<'a> {
         api: &'a Api,
         scope: SearchScope<'_>,
         mut raw_body: RawSearchBody,
-        config: &ByQueryConfig,
+        config: &JobOptions,
         reservation: &'a Arc<MemoryReservation>,
     ) -> Result<Self> {
         let timeout = config.search_timeout;
@@ -85,20 +89,23 @@ impl<'a> MatchCursor<'a> {
             size: size as u32,
             count_limit: u64::MAX,
             is_for_write: Some(true),
+            with_sources: config.kind == JobKind::Reindex,
             ..raw_body.into_spec(api)
         };
         let sort = body::prepare(&mut spec, api, timeout, reservation).await?.sort;
         body::check_sort(&catalog, &targets, &sort)?;
 
-        let freshness = if config.conflicts == ConflictPolicy::Retry {
-            Freshness::Refresh
-        } else {
-            Freshness::Default
-        };
+        let freshness =
+            if config.conflicts == ConflictPolicy::Retry || config.kind == JobKind::Reindex {
+                Freshness::Refresh
+            } else {
+                Freshness::Default
+            };
         let options = SearchOptions { freshness, keep_alive: Some(KEEP_ALIVE), timeout };
         Ok(Self {
             api,
             reservation,
+            page_reservation: api.client.new_reservation(),
             targets,
             spec,
             sort,
@@ -130,9 +137,16 @@ impl<'a> MatchCursor<'a> {
     pub async fn next_page(&mut self) -> Result<VecDeque<Match>> {
         while !self.is_exhausted {
             let client = &self.api.client;
-            let reservation = self.api.client.new_reservation();
+            self.page_reservation = client.new_reservation();
             let results = match client
-                .search(&self.targets, &self.spec, &self.sort, 0, self.options, &reservation)
+                .search(
+                    &self.targets,
+                    &self.spec,
+                    &self.sort,
+                    0,
+                    self.options,
+                    &self.page_reservation,
+                )
                 .await
             {
                 Err(error) if error.is_context_lost() => {
@@ -143,6 +157,11 @@ impl<'a> MatchCursor<'a> {
                         .after
                         .iter_mut()
                         .for_each(|after| after.position |= u64::from(u32::MAX));
+                    continue;
+                }
+                // The documents are large, so read fewer at a time.
+                Err(SearchError::Failed(RequestFailure::ReplyTooLarge)) if self.spec.size > 1 => {
+                    self.spec.size /= 2;
                     continue;
                 }
                 results => results?,
@@ -171,7 +190,7 @@ impl<'a> MatchCursor<'a> {
     }
 
     /// Returns to the first page, with new search contexts.
-    pub fn restart(&mut self) {
+    pub(super) fn restart(&mut self) {
         self.release();
         self.spec.after = None;
         self.spec.count_limit = u64::MAX;
@@ -181,7 +200,7 @@ impl<'a> MatchCursor<'a> {
 
     /// Runs the query again on `documents`. Returns those that still match, with their current
     /// stamps and in their original order.
-    pub async fn recheck(&self, documents: Vec<Match>) -> Result<VecDeque<Match>> {
+    pub(super) async fn recheck(&self, documents: Vec<Match>) -> Result<VecDeque<Match>> {
         let narrow = |target: &SearchTarget| {
             let ids: Vec<&str> = documents
                 .iter()

@@ -9,29 +9,31 @@
 //! before each batch of writes, so that it can be cancelled and can report what it did if its node
 //! fails.
 //!
-//! `config` parses the request, `matches` pages through the matching documents, and `progress`
-//! counts the results and builds the response.
+//! `config` parses the request. The other files also serve [`reindex`](super::reindex): `options`
+//! parses the common options, `matches` pages through the matching documents, and `progress` counts
+//! the results and builds the response.
 
 mod config;
 mod matches;
+mod options;
 mod progress;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use hyper::StatusCode;
 use pawl_cluster::{DocumentResponse, IndexTarget};
 use pawl_proto::operation::Condition;
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
-use pawl_proto::written::Effect;
 use pawl_proto::{Operation, Rejection, Stamp};
-use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use self::config::{ByQueryConfig, ConflictPolicy};
-use self::matches::{Match, MatchCursor};
-use self::progress::ByQueryProgress;
+pub(super) use config::parse_script;
+pub(super) use matches::{Match, MatchCursor};
+pub(super) use options::{ConflictPolicy, JobKind, JobOptions};
+pub(super) use progress::ByQueryProgress;
+
+use self::config::ByQueryConfig;
 use super::document;
 use super::tasks::{
     self, DetachedRequest, InFlightWrites, StartResult, StopReason, Task, TaskSpec, TaskTarget,
@@ -77,20 +79,20 @@ async fn handle(
         UrlParts { index: Some(&target.names), doc_type: target.doc_type.as_deref(), id: None };
     let (config, scope, raw_body) =
         ByQueryConfig::from_request(api, &mut request, url, is_delete).await?;
-    let mut matches = MatchCursor::open(api, scope, raw_body, &config, request.reservation).await?;
+    let mut matches =
+        MatchCursor::open(api, scope, raw_body, &config.job, request.reservation).await?;
 
-    let (action, name) = match is_delete {
-        true => ("indices:data/write/delete/byquery", "delete-by-query"),
-        false => ("indices:data/write/update/byquery", "update-by-query"),
-    };
+    let name = if is_delete { "delete-by-query" } else { "update-by-query" };
     let spec = TaskSpec {
-        action,
+        action: config.job.kind.action(),
         description: format!("{name} [{}]", target.names),
         target,
+        read_indices: Vec::new(),
+        rate: config.job.rate,
         written_indices: matches.index_names(),
-        status: ByQueryProgress::default().status(&config),
-        wait_for_completion: config.wait_for_completion,
-        timeout: config.options.timeout,
+        status: ByQueryProgress::default().status(),
+        wait_for_completion: config.job.wait_for_completion,
+        timeout: config.job.writes.timeout,
     };
     let task = match tasks::start(&detached, &spec).await? {
         StartResult::New(task) => task,
@@ -106,23 +108,16 @@ async fn handle(
     };
     let result = task.supervise(job.run(&mut matches)).await;
     drop(matches);
-    let progress = ByQueryProgress {
-        is_cancelled: matches!(result, Err(StopReason::Cancelled)),
-        ..job.progress
-    };
-    Ok(task
-        .finish(progress.status(&config), progress.outcome(&config, result, start.elapsed()))
-        .await)
+    Ok(job.progress.finish(&task, &config.job, result, start.elapsed()).await)
 }
 
 impl ByQueryJob<'_> {
     async fn run(&mut self, matches: &mut MatchCursor<'_>) -> std::result::Result<(), StopReason> {
         self.task.write_markers(&matches.partitions()).await?;
-        let mut due = Instant::now();
         let mut retries_before = 0;
-        while self.remaining_docs() > 0 && self.progress.failures.is_empty() {
+        while self.progress.can_continue(&self.config.job) {
             let mut page = matches.next_page().await?;
-            self.progress.total = matches.total().min(self.config.max_docs as u64);
+            self.progress.total = matches.total().min(self.config.job.max_docs as u64);
             if page.is_empty() {
                 // If other writers won every document that matched, more may have started to match
                 // in the meantime. Search again.
@@ -136,11 +131,10 @@ impl ByQueryJob<'_> {
                 continue;
             }
 
-            self.throttle(due).await?;
-            due = Instant::now() + self.config.min_batch_duration(page.len());
-            self.progress.batches += 1;
-            while !page.is_empty() && self.remaining_docs() > 0 && self.progress.failures.is_empty()
-            {
+            // Time spent throttled does not count towards the timeout for conflicts.
+            let paused = self.progress.start_page(self.task, page.len()).await?;
+            self.conflicting_since = self.conflicting_since.map(|since| since + paused);
+            while !page.is_empty() && self.progress.can_continue(&self.config.job) {
                 let batch = self.next_batch(&mut page).await?;
                 let changed = self.write(batch, matches).await?;
                 // The writer that changed these documents is probably changing others on the page
@@ -154,24 +148,6 @@ impl ByQueryJob<'_> {
         Ok(())
     }
 
-    /// The number of writes left before `max_docs` is reached. Documents that a script skips do not
-    /// count.
-    fn remaining_docs(&self) -> usize {
-        self.config.max_docs - self.progress.written()
-    }
-
-    async fn throttle(&mut self, due: Instant) -> std::result::Result<(), StopReason> {
-        let start = Instant::now();
-        if due <= start {
-            return Ok(());
-        }
-        let resumed = self.task.pause_until(due, self.progress.status(self.config)).await;
-        self.progress.throttled += start.elapsed().min(due - start);
-        // Time spent throttled does not count towards the timeout for conflicts.
-        self.conflicting_since = self.conflicting_since.map(|since| since + start.elapsed());
-        resumed
-    }
-
     /// Takes the next batch from a page, after recording its ids in the task's checkpoint.
     async fn next_batch(
         &mut self,
@@ -179,8 +155,12 @@ impl ByQueryJob<'_> {
     ) -> std::result::Result<Vec<Match>, StopReason> {
         let mut in_flight = InFlightWrites::default();
         let fits = |it: &&Match| in_flight.try_add(&it.index, it.doc_type(), &it.stored.id);
-        let count = page.iter().take(self.remaining_docs()).take_while(fits).count();
-        self.task.checkpoint(self.progress.status(self.config), in_flight).await?;
+        let count = page
+            .iter()
+            .take(self.progress.remaining_docs(&self.config.job))
+            .take_while(fits)
+            .count();
+        self.task.checkpoint(self.progress.status(), in_flight).await?;
         Ok(page.drain(..count).collect())
     }
 
@@ -195,33 +175,29 @@ impl ByQueryJob<'_> {
         let responses = self
             .api
             .client
-            .execute(requests, self.config.options, &self.api.client.new_reservation())
+            .execute(requests, self.config.job.writes, &self.api.client.new_reservation())
             .await;
 
         let mut changed = VecDeque::new();
         let mut script_error = None;
         let conflicting_since = *self.conflicting_since.get_or_insert_with(Instant::now);
-        let may_retry = conflicting_since.elapsed() <= self.config.options.timeout;
+        let may_retry = conflicting_since.elapsed() <= self.config.job.writes.timeout;
         for (document, response) in batch.into_iter().zip(responses) {
             let progress = &mut self.progress;
             match response.result.as_ref().map(|(outcome, _)| &outcome.kind) {
                 Ok(Some(Kind::Written(written))) => {
-                    *match written.effect() {
-                        Effect::Noop => &mut progress.noops,
-                        Effect::Deleted | Effect::NotFound => &mut progress.deleted,
-                        Effect::Created | Effect::Updated => &mut progress.updated,
-                    } += 1;
+                    progress.count(written.effect());
                     matches.record_written(&document);
                     self.conflicting_since = None;
                 }
                 Ok(Some(Kind::Rejected(Rejection {
                     reason: Some(Reason::Conflict(_) | Reason::DocumentMissing(_)),
-                }))) => match self.config.conflicts {
+                }))) => match self.config.job.conflicts {
                     ConflictPolicy::Retry if may_retry => changed.push_back(document),
                     ConflictPolicy::Proceed => progress.conflicts += 1,
                     ConflictPolicy::Abort | ConflictPolicy::Retry => {
                         progress.conflicts += 1;
-                        progress.failures.push(failure_entry(&document, response));
+                        record_failure(progress, &document, response);
                     }
                 },
                 Ok(Some(Kind::Rejected(Rejection {
@@ -232,7 +208,7 @@ impl ByQueryJob<'_> {
                 Ok(Some(Kind::Rejected(Rejection { reason: Some(Reason::Malformed(cause)) }))) => {
                     script_error.get_or_insert(ApiError::illegal_argument(cause));
                 }
-                _ => progress.failures.push(failure_entry(&document, response)),
+                _ => record_failure(progress, &document, response),
             }
         }
         script_error.map_or(Ok(changed), Err)
@@ -248,7 +224,7 @@ impl ByQueryJob<'_> {
             routing: stored.routing.clone(),
             action: Some(self.config.action.clone()),
             condition: Some(Condition::Stamp(Stamp { term: stored.term, seq_no: stored.seq_no })),
-            refresh: self.config.should_refresh.then_some(true),
+            refresh: self.config.job.should_refresh.then_some(true),
             ..Operation::default()
         };
         pawl_cluster::DocumentRequest {
@@ -259,17 +235,13 @@ impl ByQueryJob<'_> {
     }
 }
 
-fn failure_entry(document: &Match, response: DocumentResponse) -> (StatusCode, Value) {
+fn record_failure(progress: &mut ByQueryProgress, document: &Match, response: DocumentResponse) {
     let Match { index, stored, .. } = document;
     let url = UrlParts { index: Some(index), doc_type: document.doc_type(), id: Some(&stored.id) };
-    let error = document::conditional_write_error(
-        url,
-        Stamp { term: stored.term, seq_no: stored.seq_no },
-        response,
+    let condition = Condition::Stamp(Stamp { term: stored.term, seq_no: stored.seq_no });
+    progress.fail(
+        index,
+        &stored.id,
+        &document::conditional_write_error(url, Some(condition), response),
     );
-    let status = error.status();
-    (
-        status,
-        json!({ "index": &**index, "id": stored.id, "cause": error.to_json(), "status": status.as_u16() }),
-    )
 }

@@ -1,18 +1,22 @@
-//! Counts the results of an update or delete by query, and builds the task's status and outcome
+//! Counts the results of an update by query, a delete by query or a reindex, and builds the task's status and outcome
 //! from them.
 
 use std::time::Duration;
 
 use hyper::StatusCode;
+use pawl_proto::written::Effect;
 use serde_json::{Map, Value, json};
 
-use super::config::ByQueryConfig;
-use crate::http::api::tasks::{StopReason, TaskOutcome};
+use super::options::{JobKind, JobOptions};
+use crate::http::api::tasks::{StopReason, Task, TaskOutcome};
+use crate::http::wire::error::ApiError;
+use crate::http::wire::response::ApiResponse;
 
 #[derive(Debug, Default)]
-pub(super) struct ByQueryProgress {
+pub(crate) struct ByQueryProgress {
     /// The number of matches at the start, capped at `max_docs`.
     pub total: u64,
+    pub created: usize,
     pub updated: usize,
     pub deleted: usize,
     pub noops: usize,
@@ -22,25 +26,77 @@ pub(super) struct ByQueryProgress {
     pub batches: usize,
     pub throttled: Duration,
     pub failures: Vec<(StatusCode, Value)>,
-    pub is_cancelled: bool,
+    is_cancelled: bool,
 }
 
 impl ByQueryProgress {
     /// The number of documents that are known to have been changed.
     pub fn written(&self) -> usize {
-        self.updated + self.deleted
+        self.created + self.updated + self.deleted
     }
 
     /// The `status` of the task.
-    pub fn status(&self, config: &ByQueryConfig) -> Value {
-        let mut status = self.counts(config);
-        status.insert("created".into(), 0.into());
-        status.into()
+    pub fn status(&self) -> Value {
+        self.counts().into()
     }
 
-    pub fn outcome(
+    /// Counts a write that succeeded.
+    pub fn count(&mut self, effect: Effect) {
+        *match effect {
+            Effect::Noop => &mut self.noops,
+            Effect::Deleted | Effect::NotFound => &mut self.deleted,
+            Effect::Created => &mut self.created,
+            Effect::Updated => &mut self.updated,
+        } += 1;
+    }
+
+    /// Records the failure of one document.
+    pub fn fail(&mut self, index: &str, id: &str, error: &ApiError) {
+        let status = error.status();
+        let entry = json!({ "index": index, "id": id, "cause": error.to_json(), "status": status.as_u16() });
+        self.failures.push((status, entry));
+    }
+
+    /// The number of writes left before `max_docs` is reached. Documents that a script skips do not
+    /// count.
+    pub fn remaining_docs(&self, options: &JobOptions) -> usize {
+        options.max_docs - self.written()
+    }
+
+    /// Whether the job goes on to another batch.
+    pub fn can_continue(&self, options: &JobOptions) -> bool {
+        self.remaining_docs(options) > 0 && self.failures.is_empty()
+    }
+
+    /// Waits until the task's rate allows a page with this many `documents` to start, and counts
+    /// it. Returns the time spent waiting.
+    pub async fn start_page(
+        &mut self,
+        task: &Task<'_>,
+        documents: usize,
+    ) -> Result<Duration, StopReason> {
+        let (paused, resumed) = task.throttle(documents, self.status()).await;
+        self.throttled += paused;
+        resumed?;
+        self.batches += 1;
+        Ok(paused)
+    }
+
+    /// Ends the task, and returns the response for a waiting client.
+    pub async fn finish(
         mut self,
-        config: &ByQueryConfig,
+        task: &Task<'_>,
+        options: &JobOptions,
+        result: Result<(), StopReason>,
+        took: Duration,
+    ) -> ApiResponse {
+        self.is_cancelled = matches!(result, Err(StopReason::Cancelled));
+        task.finish(self.status(), self.outcome(options.kind, result, took)).await
+    }
+
+    fn outcome(
+        mut self,
+        kind: JobKind,
         result: Result<(), StopReason>,
         took: Duration,
     ) -> TaskOutcome {
@@ -70,8 +126,11 @@ impl ByQueryProgress {
         let mut response = Map::new();
         response.insert("took".into(), (took.as_millis() as u64).into());
         response.insert("timed_out".into(), false.into());
-        response.extend(self.counts(config));
-        if config.is_delete() {
+        response.extend(self.counts());
+        if kind != JobKind::Reindex {
+            response.shift_remove("created");
+        }
+        if kind == JobKind::Delete {
             response.shift_remove("updated");
         }
         let changed_nothing = self.written() == 0 && !is_partial_or_unknown;
@@ -84,17 +143,19 @@ impl ByQueryProgress {
         }
     }
 
-    fn counts(&self, config: &ByQueryConfig) -> Map<String, Value> {
+    fn counts(&self) -> Map<String, Value> {
         let counts = [
             ("total", self.total.into()),
             ("updated", self.updated.into()),
+            ("created", self.created.into()),
             ("deleted", self.deleted.into()),
             ("batches", self.batches.into()),
             ("version_conflicts", self.conflicts.into()),
             ("noops", self.noops.into()),
             ("retries", json!({ "bulk": self.retries, "search": 0 })),
             ("throttled_millis", (self.throttled.as_millis() as u64).into()),
-            ("requests_per_second", config.rate.unwrap_or(-1.0).into()),
+            // The task fills these two in.
+            ("requests_per_second", Value::Null),
             ("throttled_until_millis", 0.into()),
         ];
         let cancelled = self.is_cancelled.then(|| ("canceled", "by user request".into()));

@@ -303,10 +303,10 @@ impl RequestItem {
     }
 }
 
-/// Returns the error for a failed write that was conditional on `stamp`.
+/// Returns the error for a failed write with this condition.
 pub(crate) fn conditional_write_error(
     url: UrlParts<'_>,
-    stamp: Stamp,
+    condition: Option<Condition>,
     mut response: DocumentResponse,
 ) -> ApiError {
     // If the document has been deleted, report a version conflict, as for any other change.
@@ -316,7 +316,7 @@ pub(crate) fn conditional_write_error(
     {
         *reason = Reason::Conflict(Default::default());
     }
-    let item = RequestItem::new(url, Some(Condition::Stamp(stamp)), Default::default());
+    let item = RequestItem::new(url, condition, Default::default());
     item.and_then(|mut item| item.take_outcome(response))
         .err()
         .unwrap_or(RequestFailure::OutcomeUnknown.into())

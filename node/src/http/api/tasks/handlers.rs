@@ -1,8 +1,8 @@
-//! The `_tasks` handlers: list, get and cancel.
+//! The `_tasks` handlers: list, get, cancel and rethrottle.
 //!
 //! A caller may see and cancel its own tasks. Seeing other callers' tasks requires `read` on the
-//! cluster. Cancelling them requires `admin`, and so does seeing their errors, which may quote
-//! documents.
+//! cluster. Cancelling or rethrottling them requires `admin`, and so does seeing their errors,
+//! which may quote documents.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use hyper::StatusCode;
 use pawl_cluster::search::matches_pattern;
 use pawl_cluster::timing::ADMIN_TIMEOUT;
 use pawl_proto::Level;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::observer::TaskObserver;
 use super::record::{TaskId, TaskRecord};
@@ -87,15 +87,53 @@ pub(crate) async fn cancel(
     let cancelled: Vec<TaskRecord> = cancelled.into_iter().flatten().collect();
     let mut body = render::listing(&api.client.catalog(), &cancelled, group_by, false);
     if let Some(id) = id.filter(|_| cancelled.is_empty()) {
-        let node = id.split(':').next().unwrap_or_default();
-        let cause = ApiError::not_found(format!("no matching task [{id}] is running"));
-        let failure =
-            ApiError::bad_request("failed_node_exception", format!("Failed node [{node}]"));
-        body["node_failures"] =
-            json!([failure.with_detail("node_id", node).caused_by(cause).to_json()]);
+        body["node_failures"] = not_running(id);
     }
     wait.apply(&observer, cancelled).await?;
     Ok(ApiResponse::ok(&body))
+}
+
+/// Changes the rate of a task. Its node notices at its next heartbeat.
+pub(crate) async fn rethrottle(
+    api: &Api,
+    mut request: Request<'_>,
+    id: &str,
+) -> Result<ApiResponse> {
+    let missing = || ApiError::illegal_argument("requests_per_second is a required parameter");
+    let rate = parse_rate(&mut request.params)?.ok_or_else(missing)?;
+    let group_by = parse_group_by(&mut request.params)?;
+    request.finish_without_body()?;
+
+    let observer = TaskObserver::new(api, ADMIN_TIMEOUT);
+    let record = find_visible(api, &observer, id).await?;
+    check_access(api, &record, Level::Admin)?;
+    let changed = observer.rethrottle(record.id, rate).await?;
+    let mut body = render::listing(&api.client.catalog(), changed.as_slice(), group_by, true);
+    if changed.is_none() {
+        body["node_failures"] = not_running(id);
+    }
+    Ok(ApiResponse::ok(&body))
+}
+
+/// Parses `requests_per_second`. The inner `None` means no limit.
+pub(crate) fn parse_rate(params: &mut Params<'_>) -> Result<Option<Option<f64>>> {
+    let Some(text) = params.text("requests_per_second")? else { return Ok(None) };
+    match text.parse::<f64>() {
+        Ok(rate) if rate == -1.0 || rate == f64::INFINITY => Ok(Some(None)),
+        Ok(rate) if rate > 0.0 => Ok(Some(Some(rate))),
+        _ => Err(ApiError::illegal_argument(
+            "[requests_per_second] must be a float greater than 0. Use -1 to disable throttling.",
+        )),
+    }
+}
+
+/// The `node_failures` of a request to change a task that has ended.
+fn not_running(id: &str) -> Value {
+    let node = id.split(':').next().unwrap_or_default();
+    let cause = ApiError::not_found(format!("no matching task [{id}] is running"));
+    let failure = ApiError::bad_request("failed_node_exception", format!("Failed node [{node}]"));
+
+    json!([failure.with_detail("node_id", node).caused_by(cause).to_json()])
 }
 
 /// A task that the caller may not see is reported as missing.

@@ -16,6 +16,8 @@ pub const RESULT_TTL: Duration = Duration::from_hours(24);
 pub const DELIVERED_RESULT_TTL: Duration = Duration::from_mins(10);
 /// How long a request with a waiting client runs before it gets a record.
 pub const RECORD_DELAY: Duration = Duration::from_millis(500);
+/// The longest wait between two pages, however low the rate is.
+pub const MAX_PAUSE: Duration = pawl_cluster::timing::MAX_KEEP_ALIVE;
 /// The interval between updates of a running task's record.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// The interval between reads of a record that is being watched.

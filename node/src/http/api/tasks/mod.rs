@@ -16,6 +16,7 @@
 //! | event | effect |
 //! | --- | --- |
 //! | Any node sets the cancelled flag. | The next checkpoint conflicts and finds the flag, so no further batch starts. |
+//! | Any node changes the rate. | The next update conflicts, and adopts the new rate. |
 //! | An observer decides that the task's node is dead, and records a failure. | The record has the counts up to the last checkpoint, and the writes in flight. If the node was only slow, its next checkpoint conflicts and the task stops, so the report remains true. |
 //!
 //! There is no background monitor. An observer is any request that reads the task.
@@ -56,7 +57,7 @@ mod slots;
 mod store;
 
 pub(crate) use detached::{DetachedRequest, detach};
-pub(crate) use handlers::{cancel, get, list};
+pub(crate) use handlers::{cancel, get, list, parse_rate, rethrottle};
 pub(crate) use key::TaskTarget;
 pub(crate) use launch::{StartResult, start};
 pub(crate) use marker::is_marker;

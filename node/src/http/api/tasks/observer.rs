@@ -1,4 +1,4 @@
-//! Reads, awaits and cancels tasks from any node, and records the failure of tasks whose node died.
+//! Reads, awaits and changes tasks from any node, and records the failure of tasks whose node died.
 //!
 //! A task is declared failed if its node has restarted, or if its record stays unchanged for too
 //! long while an observer watches it. The wall clock only decides whether a record is worth
@@ -47,6 +47,18 @@ impl<'a> TaskObserver<'a> {
             let Some(StoredRecord { mut record, stamp }) = entry else { return Ok(None) };
             let was_cancelled = std::mem::replace(&mut record.is_cancelled, true);
             if was_cancelled || self.store.put(&record, Some(stamp)).await?.is_some() {
+                return Ok(Some(record));
+            }
+        }
+    }
+
+    /// Changes the rate, and returns the record if the task is still running.
+    pub async fn rethrottle(&self, id: TaskId, rate: Option<f64>) -> Result<Option<TaskRecord>> {
+        loop {
+            let entry = self.store.get(id).await?.filter(|it| it.record.outcome.is_none());
+            let Some(StoredRecord { mut record, stamp }) = entry else { return Ok(None) };
+            record.set_rate(rate);
+            if self.store.put(&record, Some(stamp)).await?.is_some() {
                 return Ok(Some(record));
             }
         }

@@ -71,6 +71,9 @@ pub(super) struct TaskRecord {
     /// Whether any write may have been sent.
     pub has_sent_writes: bool,
     pub is_cancelled: bool,
+    /// The throttle, in documents per second. Any node may change it.
+    #[serde(default)]
+    pub rate: Option<f64>,
     /// Whether the outcome was delivered to a waiting client. Such a record expires sooner, and is
     /// evicted first.
     pub is_answered: bool,
@@ -79,6 +82,12 @@ pub(super) struct TaskRecord {
 }
 
 impl TaskRecord {
+    /// Sets the throttle, and shows it in the task's status.
+    pub fn set_rate(&mut self, rate: Option<f64>) {
+        self.rate = rate;
+        show_rate(&mut self.status, rate);
+    }
+
     /// Records the failure of a task whose node has stopped updating its record.
     pub fn mark_interrupted(&mut self) {
         let error = interrupted_error(
@@ -100,6 +109,13 @@ impl TaskRecord {
             error: Some(error_json),
             changed_nothing: !self.has_sent_writes,
         });
+    }
+}
+
+/// Fills in the rate of a status or a response.
+pub(super) fn show_rate(counts: &mut Value, rate: Option<f64>) {
+    if let Some(field) = counts.get_mut("requests_per_second") {
+        *field = rate.unwrap_or(-1.0).into();
     }
 }
 

@@ -4,16 +4,17 @@ use std::pin::pin;
 use std::time::Duration;
 
 use pawl_cluster::RequestFailure;
-use pawl_proto::{PartitionId, Stamp};
+use pawl_proto::{Level, PartitionId, Stamp};
 use serde_json::Value;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, oneshot, watch};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::key::IdempotencyKey;
 use super::limits::{
-    HEARTBEAT_INTERVAL, MAX_RESPONSE_DELAY, MIN_STORE_TIMEOUT, RECORD_DELAY, RECORD_SLOTS,
+    HEARTBEAT_INTERVAL, MAX_PAUSE, MAX_RESPONSE_DELAY, MIN_STORE_TIMEOUT, RECORD_DELAY,
+    RECORD_SLOTS,
 };
-use super::record::{TaskId, TaskRecord, interrupted_error};
+use super::record::{TaskId, TaskRecord, interrupted_error, show_rate};
 use super::slots::SlotAllocator;
 use super::store::{StoreError, TaskStore};
 use super::{DetachedRequest, InFlightWrites, TaskOutcome, TaskTarget, marker};
@@ -34,6 +35,10 @@ pub(crate) struct TaskSpec {
     pub target: TaskTarget,
     /// The indices on which the caller must keep the write privilege.
     pub written_indices: Vec<String>,
+    /// The further indices on which the caller must keep the read privilege.
+    pub read_indices: Vec<String>,
+    /// The throttle at the start, in documents per second.
+    pub rate: Option<f64>,
     /// The counts at the start, as an object.
     pub status: Value,
     pub wait_for_completion: bool,
@@ -64,6 +69,8 @@ pub(crate) struct Task<'a> {
     state: Mutex<TaskState>,
     /// The first reason to stop, once there is one.
     stop: watch::Sender<Option<StopReason>>,
+    /// Follows the rate in the record.
+    rate: watch::Sender<Option<f64>>,
 }
 
 struct TaskState {
@@ -72,6 +79,8 @@ struct TaskState {
     /// this node's limit.
     stored: Option<(Stamp, OwnedSemaphorePermit)>,
     paused_until: Instant,
+    /// When the latest page started, and how many documents it had.
+    last_page: (Instant, usize),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -102,6 +111,7 @@ impl<'a> Task<'a> {
             in_flight: InFlightWrites::default(),
             has_sent_writes: false,
             is_cancelled: false,
+            rate: spec.rate,
             is_answered: false,
             outcome: None,
         };
@@ -112,8 +122,14 @@ impl<'a> Task<'a> {
             key,
             store: TaskStore::new(api, spec.timeout.max(MIN_STORE_TIMEOUT)),
             started,
-            state: Mutex::new(TaskState { record, stored: None, paused_until: started }),
+            state: Mutex::new(TaskState {
+                record,
+                stored: None,
+                paused_until: started,
+                last_page: (started, 0),
+            }),
             stop: watch::Sender::new(None),
+            rate: watch::Sender::new(spec.rate),
         }
     }
 
@@ -159,32 +175,51 @@ impl<'a> Task<'a> {
         self.check_can_continue()
     }
 
-    /// Waits between batches, unless the task is stopped. `status` counts all earlier batches.
-    pub async fn pause_until(&self, due: Instant, status: Value) -> Result<(), StopReason> {
-        {
-            let mut state = self.state.lock().await;
-            state.record.status = status;
-            state.record.in_flight = InFlightWrites::default();
-            state.paused_until = due;
-            self.heartbeat(&mut state).await;
-        }
-
+    /// Waits until the rate allows a page of this many `documents` to start, unless the task is
+    /// stopped. `status` counts all earlier pages. Also returns the time spent waiting.
+    pub async fn throttle(
+        &self,
+        documents: usize,
+        status: Value,
+    ) -> (Duration, Result<(), StopReason>) {
+        let mut paused = Duration::ZERO;
+        let mut rate = self.rate.subscribe();
         let mut stop = self.stop.subscribe();
-        let stopped = async {
+        loop {
+            let mut state = self.state.lock().await;
+            let (last_start, last_documents) = state.last_page;
+            let seconds = rate.borrow_and_update().map_or(0.0, |it| last_documents as f64 / it);
+            let due = last_start + Duration::from_secs_f64(seconds.min(MAX_PAUSE.as_secs_f64()));
+            let now = Instant::now();
+            state.paused_until = due;
+            if due <= now {
+                state.last_page = (now, documents);
+                return (paused, Ok(()));
+            }
+            state.record.status = status.clone();
+            state.record.in_flight = InFlightWrites::default();
+            self.heartbeat(&mut state).await;
+            drop(state);
+
             tokio::select! {
                 biased;
                 _ = stop.wait_for(Option::is_some) => {}
                 () = self.detached.api.tasks.stopping() => {}
+                _ = rate.changed() => {}
+                () = sleep_until(due) => {}
             }
-        };
-        timeout_at(due, stopped).await.ok();
-        self.check_can_continue()
+            paused += now.elapsed().min(due - now);
+            if let Err(stop) = self.check_can_continue() {
+                return (paused, Err(stop));
+            }
+        }
     }
 
     /// Records the outcome, and returns the response for a waiting client.
-    pub async fn finish(&self, status: Value, outcome: TaskOutcome) -> ApiResponse {
+    pub async fn finish(&self, status: Value, mut outcome: TaskOutcome) -> ApiResponse {
         let is_delivered = self.spec.wait_for_completion && !self.detached.is_client_gone();
         let mut state = self.state.lock().await;
+        outcome.response.iter_mut().for_each(|response| show_rate(response, state.record.rate));
         if !is_delivered && !outcome.is_success() {
             let task = state.stored.as_ref().map(|_| state.record.id.to_string());
             let action = self.spec.action;
@@ -231,7 +266,8 @@ impl<'a> Task<'a> {
         if api.tasks.is_stopping() {
             return Err(StopReason::Failed(RequestFailure::Stopping.into()));
         }
-        Ok(authorize::check_still_writable(api, &self.spec.written_indices)?)
+        authorize::check_still_allowed(api, &self.spec.read_indices, Level::Read)?;
+        Ok(authorize::check_still_allowed(api, &self.spec.written_indices, Level::Write)?)
     }
 
     fn halt(&self, stop: StopReason) {
@@ -304,6 +340,8 @@ impl<'a> Task<'a> {
                 return Ok(());
             };
             *stamp = current.stamp;
+            record.set_rate(current.record.rate);
+            self.rate.send_replace(record.rate);
             if current.record.is_cancelled {
                 record.is_cancelled = true;
                 self.halt(StopReason::Cancelled);
@@ -336,6 +374,7 @@ impl<'a> Task<'a> {
 
     fn update_times(&self, TaskState { record, paused_until, .. }: &mut TaskState) {
         record.running_ms = self.started.elapsed().as_millis() as u64;
+        record.set_rate(record.rate);
         let pause = paused_until.saturating_duration_since(Instant::now());
         if let Some(field) = record.status.get_mut("throttled_until_millis") {
             *field = (pause.as_millis() as u64).into();
