@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use pawl_cluster::limits::{MAX_ACTION_LINE_BYTES, MAX_REQUEST_ITEMS};
 use pawl_proto::update::Change;
+use serde_json::value::RawValue;
 
 use super::metadata::{ItemDefaults, ItemMetadata};
 use super::update::{self, UpdateParams};
@@ -86,7 +87,7 @@ impl<'a> BulkParser<'a> {
         }
         let fields = json::check_object(line, 0).and_then(json::fields).map_err(parse_error)?;
         let (name, metadata) = match &fields[..] {
-            [action] => action,
+            [action, rest @ ..] if rest.is_empty() || is_annotated(action.1, rest) => action,
             [] => return Err(malformed("expected FIELD_NAME but found [END_OBJECT]".into())),
             _ => {
                 return Err(malformed(format!(
@@ -151,6 +152,16 @@ pub(crate) fn check_action(line: &str, body: &str) -> Result<Vec<Bytes>> {
     let (update, _) = body.into_unresolved(UpdateParams::default())?;
     let doc = if let Some(Change::Doc(doc)) = update.change { Some(doc) } else { None };
     Ok(update.upsert.into_iter().chain(doc).collect())
+}
+
+/// Whether the `rest` of an action line only holds notes of the client's own, such as a count of
+/// attempts. Anything that could be a second action, or a misplaced option, is not a note.
+fn is_annotated(metadata: &RawValue, rest: &[(Cow<'_, str>, &RawValue)]) -> bool {
+    const OPTIONS: &str = "routing version version_type if_seq_no if_primary_term op_type fence \
+        ttl idempotency_key pipeline require_alias";
+    let is_option = |name: &str| name.starts_with('_') || OPTIONS.split(' ').any(|it| it == name);
+    json::is_object(metadata)
+        && rest.iter().all(|(name, value)| json::scalar(value).is_some() && !is_option(name))
 }
 
 fn too_many_items() -> ApiError {
