@@ -94,15 +94,7 @@ impl HitsRequest {
 
     /// Rejects hits that reach beyond an index's `max_inner_result_window`. `what` names the request.
     pub fn check_window(&self, what: &str, mapping: &Mapping) -> Result<()> {
-        let (requested, limit) =
-            (self.from + self.size, mapping.settings().max_inner_result_window);
-        if requested > limit {
-            return Err(Error::illegal(format!(
-                "Inner result window is too large, {what}'s from + size must be less than or equal to: [{limit}] but was \
-                 [{requested}]. This limit can be set by changing the [index.max_inner_result_window] index level setting."
-            )));
-        }
-        Ok(())
+        mapping.settings().check_inner_window(what, self.from + self.size)
     }
 }
 

@@ -21,6 +21,10 @@ pub struct FieldCapabilities<'a> {
     pub is_metadata: bool,
     /// Whether this is an object, nested or not.
     pub is_object: bool,
+    /// Whether it lies inside a nested object.
+    pub is_nested: bool,
+    /// Whether it is a multi-field.
+    pub is_multi_field: bool,
     /// The field's `meta` option.
     pub meta: &'a [(String, String)],
 }
@@ -45,6 +49,8 @@ impl Mapping {
                 is_aggregatable: usable.is_some_and(|it| it.has_doc_values),
                 is_metadata: !self.nodes.contains_key(path),
                 is_object: field.is_none(),
+                is_nested: !self.nested_scope(path).is_empty(),
+                is_multi_field: field.is_some_and(|it| it.is_multi_field),
                 meta: field.map_or(&[], |it| &it.meta),
             }
         })

@@ -17,7 +17,7 @@ pub struct SearchSettings {
     /// `max_result_window`.
     pub max_result_window: usize,
     /// `max_inner_result_window`.
-    pub max_inner_result_window: usize,
+    max_inner_result_window: usize,
     /// `max_slices_per_scroll`.
     pub max_slices: usize,
     pub(crate) max_terms_count: usize,
@@ -76,6 +76,19 @@ impl SearchSettings {
         let mut settings = Self::default();
         raw.iter().try_for_each(|(name, value)| settings.set(name, value))?;
         Ok(Analysis::new(raw).check()?)
+    }
+
+    /// Rejects inner hits whose `from + size` is above `max_inner_result_window`. `what` names them.
+    pub fn check_inner_window(&self, what: &str, requested: usize) -> Result<()> {
+        let limit = self.max_inner_result_window;
+        if requested > limit {
+            return Err(Error::illegal(format!(
+                "Inner result window is too large, {what}'s from + size must be less than or equal to: \
+                 [{limit}] but was [{requested}]. This limit can be set by changing the \
+                 [index.max_inner_result_window] index level setting."
+            )));
+        }
+        Ok(())
     }
 
     /// The index's analyzers and normalizers.

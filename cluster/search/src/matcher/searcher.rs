@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::statistics::{StatisticsByField, StatisticsSource};
 use super::text::Bm25Statistics;
 use super::{DocScorer, DocSelector};
+use crate::mapping::FieldKind;
 use crate::query::{QueryCompiler, QueryPlan, SharedCompilerState};
 use crate::{Error, IndexSnapshot, Mapping, Result, Segment};
 
@@ -77,6 +78,9 @@ impl<'a> Searcher<'a> {
                 "a terms lookup in this position, such as in the filter of an alias",
             ));
         }
+        if self.spec.forbids_expensive_queries() {
+            check_inexpensive(&plan, self.mapping)?;
+        }
         self.rewrite(&mut plan).map(|()| plan)
     }
 
@@ -109,4 +113,25 @@ impl<'a> Searcher<'a> {
     pub(super) fn local_statistics(&self) -> StatisticsSource<'a> {
         StatisticsSource { snapshot: self.snapshot, global: None }
     }
+}
+
+/// Rejects the queries that scan terms or join documents.
+fn check_inexpensive(plan: &QueryPlan, mapping: &Mapping) -> Result<()> {
+    let is_address = |path| mapping.field(path).is_some_and(|it| *it.kind() == FieldKind::Ip);
+    let what = match plan {
+        QueryPlan::Fuzzy(_) => "[fuzzy]",
+        QueryPlan::Nested(_) => "[nested]",
+        QueryPlan::TermRange { field, .. } if !is_address(&field.path) => {
+            "[prefix], [wildcard], [regexp] and textual [range]"
+        }
+        _ => {
+            return plan
+                .children()
+                .into_iter()
+                .try_for_each(|(_, it)| check_inexpensive(it, mapping));
+        }
+    };
+    Err(Error::illegal(format!(
+        "{what} queries cannot be executed when 'search.allow_expensive_queries' is set to false."
+    )))
 }

@@ -1,24 +1,22 @@
-//! Describes the fields of indices.
+//! Describes the fields of indices: `_field_caps`, `_mapping/field` and `_analyze`.
 
 mod analyze;
+mod capabilities;
+mod mappings;
+
+use pawl_cluster::search::limits::MAX_FETCHED_PATTERNS;
 
 pub(crate) use analyze::analyze;
+pub(crate) use capabilities::capabilities;
+pub(crate) use mappings::field_mappings;
 
-use crate::http::context::Api;
-use crate::http::wire::error::Result;
-use crate::http::wire::request::Request;
-use crate::http::wire::response::ApiResponse;
-use crate::http::wire::unsupported::route_error;
+use crate::http::wire::error::{ApiError, Result};
 
-pub(crate) async fn field_mappings(
-    _: &Api,
-    request: Request<'_>,
-    _: &str,
-    _: &str,
-) -> Result<ApiResponse> {
-    Err(route_error(request.head))
-}
-
-pub(crate) async fn capabilities(_: &Api, request: Request<'_>, _: &str) -> Result<ApiResponse> {
-    Err(route_error(request.head))
+fn check_patterns(patterns: &[String]) -> Result<()> {
+    if patterns.len() > MAX_FETCHED_PATTERNS {
+        return Err(ApiError::illegal_argument(format!(
+            "a request may name at most {MAX_FETCHED_PATTERNS} fields"
+        )));
+    }
+    Ok(())
 }

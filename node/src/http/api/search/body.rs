@@ -15,8 +15,10 @@ use pawl_cluster::{Catalog, MemoryReservation, SearchTarget, search};
 use pawl_proto::{AliasNames, SearchSpec};
 use serde_json::{Map, Value, json};
 
+use super::collapse::GroupSearches;
 use super::lookups;
 use super::response_options::ResponseOptions;
+use super::slice::Slice;
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result};
 use crate::http::wire::json;
@@ -165,6 +167,8 @@ pub(super) struct SearchBody {
     pub pit: Option<String>,
     /// Whether scoring uses the term statistics of all shards (`dfs_query_then_fetch`).
     pub uses_global_statistics: bool,
+    pub slice: Option<Slice>,
+    pub group_searches: GroupSearches,
     raw_body: RawSearchBody,
     size: usize,
 }
@@ -174,6 +178,7 @@ impl SearchBody {
         mut raw_body: RawSearchBody,
         is_typed: bool,
         params: &mut Params<'_>,
+        catalog: &Catalog,
     ) -> Result<Self> {
         params.allows_legacy_booleans = is_typed;
 
@@ -203,6 +208,7 @@ impl SearchBody {
         });
         let from = from?.unwrap_or(0);
         let mut size = size?.unwrap_or(DEFAULT_SIZE);
+        let requests_cache = params.peek("request_cache") == Some("true");
         accept_noop_options(params)?;
         accept_noop_options(&mut body_params)?;
 
@@ -217,7 +223,7 @@ impl SearchBody {
         };
 
         // Check the combinations of scrolling and paging options.
-        let mut keep_alive = parse_keep_alive(params, "scroll")?;
+        let mut keep_alive = parse_keep_alive(params, "scroll", catalog)?;
         let pit = raw_body.0.shift_remove("pit");
         let scroll_checks = [
             (pit.is_some(), "using [point in time] is not allowed in a scroll context"),
@@ -227,6 +233,8 @@ impl SearchBody {
                 raw_body.0.contains_key("search_after"),
                 "[search_after] cannot be used in a scroll context",
             ),
+            (raw_body.0.contains_key("collapse"), "cannot use `collapse` in a scroll context"),
+            (requests_cache, "[request_cache] cannot be used in a scroll context"),
         ];
         if let Some((_, reason)) =
             scroll_checks.into_iter().find(|(applies, _)| *applies && keep_alive.is_some())
@@ -249,7 +257,14 @@ impl SearchBody {
             raw_body.0.insert("sort".into(), "_doc".into());
         }
 
-        let pit = pit.map(|pit| parse_pit(&pit, &mut keep_alive)).transpose()?;
+        let pit = pit.map(|pit| parse_pit(&pit, &mut keep_alive, catalog)).transpose()?;
+        let slice = raw_body.0.shift_remove("slice").as_ref().map(Slice::parse).transpose()?;
+        if slice.is_some() && keep_alive.is_none() && pit.is_none() {
+            return Err(ApiError::validation_failed(
+                "[slice] can only be used with [scroll] or [point-in-time] requests",
+            ));
+        }
+        let group_searches = GroupSearches::take(&mut raw_body.0)?;
         response_options.is_sorted = raw_body.0.get("sort").is_some_and(|keys| *keys != json!([]));
         response_options.shows_position = response_options.is_sorted && pit.is_some();
 
@@ -269,6 +284,8 @@ impl SearchBody {
             keep_alive,
             pit,
             uses_global_statistics: search_type == SearchType::DfsQueryThenFetch && size > 0,
+            slice,
+            group_searches,
             raw_body,
             size,
         })
@@ -283,20 +300,66 @@ impl SearchBody {
         )
     }
 
+    /// Rejects inner hits that reach beyond the lowest `max_inner_result_window` of the indices.
+    pub fn check_inner_window(&self, catalog: &Catalog, targets: &[SearchTarget]) -> Result<()> {
+        let mappings = targets.iter().filter_map(|target| catalog.mapping(target.partition.index));
+        let requested = self.from + self.size;
+        Ok(mappings
+            .into_iter()
+            .try_for_each(|it| it.settings().check_inner_window("[inner_hits]", requested))?)
+    }
+
     pub async fn prepare(
         &mut self,
         api: &Api,
         reservation: &Arc<MemoryReservation>,
     ) -> Result<search::ParsedSearch> {
+        self.build_spec(api);
+        let request = prepare(&mut self.spec, api, self.timeout, reservation).await?;
+        if request.sort.needs_point_in_time() && self.pit.is_none() {
+            return Err(ApiError::validation_failed(
+                "_shard_doc is only supported with point-in-time",
+            ));
+        }
+        Ok(request)
+    }
+
+    /// Prepares a search that repeats the query of `main`, with the same lookups, time and statistics.
+    pub async fn prepare_like(
+        &mut self,
+        main: &SearchSpec,
+        api: &Api,
+    ) -> Result<search::ParsedSearch> {
+        self.build_spec(api);
+        let (dependencies, request) = validate(&self.spec, api).await?;
+        let SearchSpec { now_ms, lookups, aliases, statistics, forbids_expensive_queries, .. } =
+            main.clone();
+        let has_details = dependencies.has_details.then_some(true);
+        self.spec = SearchSpec {
+            now_ms,
+            lookups,
+            aliases,
+            statistics,
+            forbids_expensive_queries,
+            has_details,
+            ..self.spec.clone()
+        };
+        Ok(request)
+    }
+
+    fn build_spec(&mut self, api: &Api) {
+        let options = &self.response_options;
         self.spec = SearchSpec {
             // Any one partition may hold the whole page, so each returns `from + size` hits.
             size: if self.size == 0 { 0 } else { (self.from + self.size) as u32 },
             count_limit: self.response_options.count_to.map_or(0, |limit| limit.max(1)),
-            with_sources: self.response_options.projection()?.includes_anything(),
+            with_sources: options.projection().is_ok_and(|it| it.includes_anything()),
+            shows_type: (options.shows_type || options.is_typed).then_some(true),
+            is_total_plain: options.is_total_plain.then_some(true),
+            is_scroll: (self.keep_alive.is_some() && self.pit.is_none()).then_some(true),
             is_typed: self.response_options.is_typed.then_some(true),
             ..std::mem::take(&mut self.raw_body).into_spec(api)
         };
-        prepare(&mut self.spec, api, self.timeout, reservation).await
     }
 }
 
@@ -308,14 +371,10 @@ pub(crate) async fn prepare(
     timeout: Duration,
     reservation: &Arc<MemoryReservation>,
 ) -> Result<search::ParsedSearch> {
-    let body = spec.body.clone();
-    let is_typed = spec.is_typed();
-    let check = move || {
-        search::ParsedSearch::parse(&body)
-            .and_then(|request| Ok((request.check(is_typed)?, request)))
-    };
-    let (dependencies, request) = api.workers.run(spec.body.len(), check).await?;
-
+    let (dependencies, request) = validate(spec, api).await?;
+    let is_forbidden =
+        api.client.catalog().cluster_setting("search.allow_expensive_queries") == Some("false");
+    spec.forbids_expensive_queries = is_forbidden.then_some(true);
     if dependencies.needs_aliases {
         for index in api.client.catalog().indices().filter(|index| !index.aliases.is_empty()) {
             let names: Vec<String> = index.aliases.keys().cloned().collect();
@@ -326,6 +385,19 @@ pub(crate) async fn prepare(
     spec.has_details = dependencies.has_details.then_some(true);
     spec.lookups = lookups::fetch(dependencies.lookups, api, timeout, reservation).await?;
     Ok(request)
+}
+
+async fn validate(
+    spec: &SearchSpec,
+    api: &Api,
+) -> Result<(search::SearchDependencies, search::ParsedSearch)> {
+    let body = spec.body.clone();
+    let is_typed = spec.is_typed();
+    let check = move || {
+        search::ParsedSearch::parse(&body)
+            .and_then(|request| Ok((request.check(is_typed)?, request)))
+    };
+    Ok(api.workers.run(spec.body.len(), check).await?)
 }
 
 /// Rejects a page that reaches beyond the lowest `max_result_window` of the target indices.
@@ -388,8 +460,19 @@ pub(crate) fn parse_count(params: &mut Params<'_>, name: &'static str) -> Result
 pub(crate) fn parse_keep_alive(
     params: &mut Params<'_>,
     name: &'static str,
+    catalog: &Catalog,
 ) -> Result<Option<Duration>> {
-    params.duration_within(name, Duration::ZERO..=MAX_KEEP_ALIVE)
+    let given = params.peek(name).map(str::to_owned);
+    let keep_alive = params.duration_within(name, Duration::ZERO..=MAX_KEEP_ALIVE)?;
+    match given.zip(catalog.cluster_setting("search.max_keep_alive")) {
+        Some((given, limit)) if keep_alive > params::parse_duration(limit) => {
+            Err(ApiError::illegal_argument(format!(
+                "Keep alive for request ({given}) is too large. It must be less than ({limit}). This limit can be \
+             set by changing the [search.max_keep_alive] cluster level setting."
+            )))
+        }
+        _ => Ok(keep_alive),
+    }
 }
 
 /// Consumes the options that only tune Elasticsearch, and unsupported options whose values turn
@@ -418,10 +501,10 @@ pub(crate) fn accept_noop_options(params: &mut Params<'_>) -> Result<()> {
     Ok(())
 }
 
-fn parse_pit(pit: &Value, keep_alive: &mut Option<Duration>) -> Result<String> {
+fn parse_pit(pit: &Value, keep_alive: &mut Option<Duration>, catalog: &Catalog) -> Result<String> {
     let mut params = Params::new(params::ParamLocation::Body("[pit]"), Vec::new());
     params.add_values(pit.as_object().unwrap_or(&Map::new()))?;
-    *keep_alive = parse_keep_alive(&mut params, "keep_alive")?;
+    *keep_alive = parse_keep_alive(&mut params, "keep_alive", catalog)?;
     let id =
         params.text("id")?.ok_or_else(|| ApiError::validation_failed("[pit] needs an [id]"))?;
     params.finish().map(|()| id.into())

@@ -11,10 +11,12 @@
 //!
 //! For a `scroll` or a point in time (`pit`), each partition keeps a search context: a snapshot of
 //! its index that later requests search again. `ids` encodes the locations of those contexts, and
-//! they replace step 2. `multi` runs several independent searches.
+//! they replace step 2. `slice` selects a part of them. `collapse` searches the groups of collapsed
+//! hits, and `multi` runs several independent searches.
 
 mod aggregations;
 pub(crate) mod body;
+mod collapse;
 mod ids;
 mod lookups;
 mod multi;
@@ -23,6 +25,7 @@ mod response;
 mod response_options;
 mod scope;
 mod scroll;
+mod slice;
 
 use std::sync::Arc;
 
@@ -72,7 +75,8 @@ async fn run(
 ) -> Result<Vec<u8>> {
     let start = Instant::now();
     let scope = SearchScope::from_params(url, params)?;
-    let mut body = SearchBody::parse(raw_body, url.doc_type.is_some(), params)?;
+    let mut body =
+        SearchBody::parse(raw_body, url.doc_type.is_some(), params, &api.client.catalog())?;
     params.finish()?;
     body.response_options.shows_type = includes_type;
 
@@ -81,7 +85,7 @@ async fn run(
         keep_alive: body.keep_alive,
         timeout: body.timeout,
     };
-    let (catalog, targets) = match &body.pit {
+    let (catalog, mut targets) = match &body.pit {
         Some(_) if url.index.is_some() => {
             return Err(ApiError::validation_failed("[indices] cannot be used with point in time"));
         }
@@ -94,6 +98,10 @@ async fn run(
         None => scope.resolve(api, body.timeout).await?,
     };
 
+    if let Some(slice) = body.slice {
+        targets = slice.restrict(targets, &catalog)?;
+    }
+
     body.check_window(&catalog, &targets)?;
     let request = body.prepare(api, reservation).await?;
     body::check_sort(&catalog, &targets, &request.sort)?;
@@ -104,10 +112,16 @@ async fn run(
     }
 
     options.timeout = options.timeout.saturating_sub(start.elapsed());
-    let results = api
-        .client
-        .search(&targets, &body.spec, &request.sort, body.from, options, reservation)
-        .await?;
+    let results = match body.group_searches.is_empty() {
+        true => {
+            api.client
+                .search(&targets, &body.spec, &request.sort, body.from, options, reservation)
+                .await?
+        }
+        false => {
+            Box::pin(collapse::search(&targets, &body, &request, options, api, reservation)).await?
+        }
+    };
 
     let page = ResponsePage {
         response_options: &body.response_options,
@@ -139,10 +153,11 @@ pub(crate) async fn count(
     let scope = SearchScope::from_params(url, params)?;
     let timeout = params.timeout()?;
     raw_body.take_query_string(params)?;
-    if let Some(key) = raw_body.0.keys().find(|key| *key != "query") {
+    if let Some(key) = raw_body.0.keys().find(|key| *key != "query" && *key != "min_score") {
         return Err(ApiError::invalid_structure(format!("request does not support [{key}]")));
     }
     raw_body.take_terminate_after(params)?;
+    raw_body.0.extend(params.text("min_score")?.map(|it| ("min_score".into(), it.into())));
     params.finish()?;
 
     let (_, targets) = scope.resolve(api, timeout).await?;

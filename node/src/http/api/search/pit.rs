@@ -20,7 +20,7 @@ pub(crate) async fn open_pit(
     let params = &mut request.params;
     let scope = SearchScope::from_params(url, params)?;
     let timeout = params.timeout()?;
-    let keep_alive = body::parse_keep_alive(params, "keep_alive")?
+    let keep_alive = body::parse_keep_alive(params, "keep_alive", &api.client.catalog())?
         .ok_or_else(|| ApiError::validation_failed("[keep_alive] is not specified"))?;
     params.ignore(&[
         "allow_partial_search_results",

@@ -2,7 +2,8 @@
 
 use pawl_cluster::search::{Mapping, ParsedSearch};
 use pawl_cluster::{MemoryReservation, MergedResults, RequestFailure, SearchTarget};
-use pawl_proto::{Hit, Index, StoredDocument};
+use pawl_proto::{Hit, HitDetails, Index, StoredDocument};
+use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
 use super::aggregations;
@@ -38,11 +39,29 @@ impl ResponsePage<'_> {
         api: &Api,
         reservation: &MemoryReservation,
     ) -> Result<Vec<u8>> {
-        let catalog = api.client.catalog();
-        let projection = self.response_options.projection()?;
         let aggregations =
             aggregations::render(self.request, self.response_options, &mut results, api).await?;
         reservation.grow(aggregations.as_ref().map_or(0, String::len))?;
+
+        let hits = self.render_hits(&results, api).await?;
+        Ok(JsonWriter::bytes(|out| {
+            if let Some((name, id)) = self.id {
+                out.field(name, id);
+            }
+            out.field("took", self.start.elapsed().as_millis()).field("timed_out", false);
+            render_terminated_early(self.request, &results, out);
+            render_shards(&results.targets, out);
+            out.raw("hits", &hits);
+            if let Some(json) = &aggregations {
+                out.raw("aggregations", json.as_bytes());
+            }
+        }))
+    }
+
+    /// Renders the object `hits`.
+    pub async fn render_hits(&self, results: &MergedResults, api: &Api) -> Result<Vec<u8>> {
+        let catalog = api.client.catalog();
+        let projection = self.response_options.projection()?;
 
         // Project the sources first, because that may wait for a worker and the writer cannot.
         let mut rows = Vec::new();
@@ -52,26 +71,18 @@ impl ResponsePage<'_> {
             let (index, mapping) = catalog
                 .index_with_mapping(results.partition_of(hit).index)
                 .ok_or(RequestFailure::NoIndex)?;
-            let projected = projection.apply(Some(&stored.source), &index.name, api).await;
+            let mut projected = projection.apply(Some(&stored.source), &index.name, api).await;
+            let fetched = hit.details.as_ref().and_then(|it| it.fields.as_deref());
+            projected.fields =
+                merge_fields(projected.fields, fetched, self.request.group_of(hit, mapping));
             budget.charge(projection.cost(stored.source.len())).await;
             rows.push(HitRow { hit, stored, index, mapping, projected });
         }
 
         Ok(JsonWriter::bytes(|out| {
-            if let Some((name, id)) = self.id {
-                out.field(name, id);
-            }
-            out.field("took", self.start.elapsed().as_millis()).field("timed_out", false);
-            render_terminated_early(self.request, &results, out);
-            render_shards(&results.targets, out);
-            out.object("hits", |out| {
-                self.render_total(out);
-                out.field("max_score", results.max_score);
-                out.objects("hits", &rows, |row, out| self.render_hit(row, out));
-            });
-            if let Some(json) = &aggregations {
-                out.raw("aggregations", json.as_bytes());
-            }
+            self.render_total(out);
+            out.field("max_score", results.max_score);
+            out.objects("hits", &rows, |row, out| self.render_hit(row, out));
         }))
     }
 
@@ -101,7 +112,9 @@ impl ResponsePage<'_> {
         {
             out.field("_type", &stored.doc_type);
         }
-        out.field("_id", &stored.id);
+        if !response_options.hides_id {
+            out.field("_id", &stored.id);
+        }
         if response_options.shows_version {
             out.field("_version", stored.version.0);
         }
@@ -126,6 +139,41 @@ impl ResponsePage<'_> {
             );
             out.field("sort", values);
         }
+        if let Some(details) = &hit.details {
+            render_details(details, out);
+        }
+    }
+}
+
+/// Combines a hit's stored fields, the fields that its partition fetched, and the value that it was
+/// collapsed by.
+fn merge_fields(
+    stored: Option<Vec<u8>>,
+    fetched: Option<&[u8]>,
+    group: Option<(&str, Value)>,
+) -> Option<Vec<u8>> {
+    if group.is_none() && (stored.is_none() || fetched.is_none()) {
+        return stored.or(fetched.map(Vec::from));
+    }
+    let mut merged = Map::from_iter(group.map(|(name, value)| (name.into(), json!([value]))));
+    for json in stored.as_deref().into_iter().chain(fetched) {
+        merged.extend(serde_json::from_slice::<Map<String, Value>>(json).unwrap_or_default());
+    }
+    Some(Value::Object(merged).to_string().into())
+}
+
+fn render_details(details: &HitDetails, out: &mut JsonWriter<'_>) {
+    for (name, json) in
+        [("highlight", &details.highlight), ("matched_queries", &details.matched_queries)]
+    {
+        if let Some(json) = json {
+            out.raw(name, json);
+        }
+    }
+    if !details.inner_hits.is_empty() {
+        out.object("inner_hits", |out| {
+            details.inner_hits.iter().for_each(|(name, json)| out.raw_named(name, json))
+        });
     }
 }
 

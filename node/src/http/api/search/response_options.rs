@@ -18,6 +18,8 @@ pub(super) struct ResponseOptions {
     pub is_typed: bool,
     /// Whether each hit includes `_type` even if the request is typeless.
     pub shows_type: bool,
+    /// Whether hits have no `_id`, as with `"stored_fields": "_none_"`.
+    pub hides_id: bool,
     pub shows_version: bool,
     pub shows_stamp: bool,
     /// The number of matches to count. `None` disables counting.
@@ -53,17 +55,31 @@ impl ResponseOptions {
         let is_total_plain = flag("rest_total_hits_as_int")? || is_typed;
         let tracked = params.text("track_total_hits")?.map(String::from);
         let tracked = tracked.or(body_params.text("track_total_hits")?.map(String::from));
+        if params.flag("include_named_queries_score")? == Some(true) {
+            raw_body.0.insert("include_named_queries_score".into(), true.into());
+        }
+        let shown = take_projection_fields(raw_body, is_typed, params)?;
         let options = Self {
+            hides_id: shown
+                .get("stored_fields")
+                .is_some_and(|it| *it == "_none_" || *it == json!(["_none_"])),
             is_typed,
             shows_version,
             shows_stamp,
             count_to: body::parse_count_limit(tracked.as_deref(), is_total_plain)?,
             is_total_plain,
             has_typed_keys,
-            shown: take_projection_fields(raw_body, is_typed, params)?,
+            shown,
             ..Self::default()
         };
         options.projection().map(|_| options)
+    }
+
+    /// Gives inner hits the dialect of the response that they are part of.
+    pub fn inherit_from(&mut self, outer: &Self) {
+        self.shows_type = outer.shows_type || outer.is_typed;
+        self.is_total_plain = outer.is_total_plain;
+        self.count_to = Some(u64::MAX);
     }
 
     pub fn projection(&self) -> Result<Projection> {
@@ -104,16 +120,17 @@ fn take_projection_fields(
     };
     projection.extend(source.map(|source| ("_source".into(), source)));
 
-    // Since Elasticsearch 7, `fields` returns values as they were indexed, which cannot be read
-    // from the source.
-    if !is_typed && projection.shift_remove("fields").is_some_and(|fields| fields != json!([])) {
-        return Err(ApiError::unsupported("[fields] in a search; use [_source]"));
+    // Since Elasticsearch 7, `fields` returns values as the mapping reads them, which the partitions
+    // do.
+    if !is_typed {
+        raw_body.0.extend(projection.shift_remove_entry("fields"));
     }
-    // Pawl supports neither option, but clients send them with empty values.
-    for name in ["docvalue_fields", "script_fields"] {
-        if raw_body.0.get(name).is_some_and(|it| *it == json!([]) || *it == json!({})) {
-            raw_body.0.shift_remove(name);
-        }
+    raw_body
+        .0
+        .extend(params.list("docvalue_fields")?.map(|it| ("docvalue_fields".into(), it.into())));
+    // Pawl does not support this option, but clients send it with an empty value.
+    if raw_body.0.get("script_fields").is_some_and(|it| *it == json!([]) || *it == json!({})) {
+        raw_body.0.shift_remove("script_fields");
     }
     Ok(projection)
 }

@@ -90,8 +90,10 @@ pub(crate) async fn next_page(
     };
     let params = &mut request.params;
     let reservation = request.reservation;
-    let keep_alive = body::parse_keep_alive(&mut raw_body.take_scalars(&["scroll"])?, "scroll")?
-        .or(body::parse_keep_alive(params, "scroll")?);
+    let catalog = api.client.catalog();
+    let keep_alive =
+        body::parse_keep_alive(&mut raw_body.take_scalars(&["scroll"])?, "scroll", &catalog)?
+            .or(body::parse_keep_alive(params, "scroll", &catalog)?);
     let total_hits_as_int = params.flag("rest_total_hits_as_int")?;
     let timeout = params.timeout()?;
     params.finish()?;
