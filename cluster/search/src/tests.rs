@@ -1,6 +1,8 @@
 //! Tests indexing, merging and searching together, with a plain map of the documents as the model.
 
 mod damage;
+mod fuzzy;
+mod nested;
 mod options;
 mod unindexed;
 

@@ -1,4 +1,4 @@
-//! Flushes tables, forces merges, and collects each node's disk usage.
+//! Flushes tables, forces merges, ends scrolls, and collects each node's disk usage.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -29,6 +29,13 @@ impl Client {
     /// in time.
     pub async fn flush(&self, nodes: BTreeSet<NodeId>, timeout: Duration) -> BTreeSet<NodeId> {
         self.ask_nodes(nodes, Phase::Flush(true), timeout).await.into_keys().collect()
+    }
+
+    /// Ends every scroll on those `nodes` that reply in time, and returns the number of search
+    /// contexts that each released.
+    pub async fn release_scrolls(&self, nodes: BTreeSet<NodeId>, timeout: Duration) -> Vec<u64> {
+        let replies = self.ask_nodes(nodes, Phase::ReleaseScrolls(true), timeout).await;
+        replies.into_values().map(|result| result.total).collect()
     }
 
     /// Has the primary of each partition drop the deleted documents from its search index, and

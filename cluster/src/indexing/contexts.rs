@@ -15,13 +15,23 @@ use crate::counters::Counter;
 use crate::limits::{MAX_SEARCH_CONTEXT_BYTES, MAX_SEARCH_CONTEXTS};
 use crate::timing::{CONTEXT_SWEEP_INTERVAL, FETCH_CONTEXT_TTL, MAX_KEEP_ALIVE, MIN_KEEP_ALIVE};
 
+/// What a context is kept for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum ContextKind {
+    /// Only the fetch of one search, which restarts if the context is gone.
+    Transient,
+    /// A client's scroll.
+    Scroll,
+    /// A point in time, or a task that pages through its matches.
+    Other,
+}
+
 #[derive(Debug)]
 pub(super) struct SearchContext {
     partition: PartitionId,
     pub published: Arc<PublishedSnapshot>,
     pub scroll: Option<Scroll>,
-    /// Whether the context serves only the fetch of one search, which restarts if it is gone.
-    is_transient: bool,
+    kind: ContextKind,
     expires_at: Instant,
     _measurement: Option<Measurement>,
 }
@@ -38,11 +48,14 @@ impl SearchContexts {
         partition: PartitionId,
         published: Arc<PublishedSnapshot>,
         keep_alive: Duration,
-        is_transient: bool,
+        kind: ContextKind,
         measurement: Option<Measurement>,
     ) -> bool {
         let mut contexts = self.lock();
-        let same_kind = || contexts.iter().filter(|(_, it)| it.is_transient == is_transient);
+        let is_transient = kind == ContextKind::Transient;
+        let same_kind = || {
+            contexts.iter().filter(|(_, it)| (it.kind == ContextKind::Transient) == is_transient)
+        };
         let mut has_capacity = same_kind().count() < MAX_SEARCH_CONTEXTS;
         // Evict the transient context that expires first. The ones that accumulate belong to
         // clients that have disconnected.
@@ -60,7 +73,7 @@ impl SearchContexts {
                     partition,
                     published,
                     scroll: None,
-                    is_transient,
+                    kind,
                     expires_at: deadline(keep_alive),
                     _measurement: measurement,
                 },
@@ -105,6 +118,11 @@ impl SearchContexts {
 
     pub fn release(&self, id: ContextId) {
         self.lock().remove(&id);
+    }
+
+    /// Releases the contexts of all scrolls, and returns their number.
+    pub fn release_scrolls(&self) -> u64 {
+        self.lock().extract_if(.., |_, it| it.kind == ContextKind::Scroll).count() as u64
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<ContextId, SearchContext>> {

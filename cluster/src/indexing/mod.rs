@@ -277,6 +277,16 @@ impl SearchService {
             self.tasks.spawn(report.map(reply));
             return;
         }
+        if matches!(search.search.phase, Some(Phase::ReleaseScrolls(_))) {
+            let total = self.shared.contexts.release_scrolls();
+            let result = pawl_proto::SearchResult { total, ..Default::default() };
+            self.tasks.spawn(std::future::ready(Some(serve::reply(
+                search.reply_to,
+                search.reply,
+                Some(result),
+            ))));
+            return;
+        }
         self.shared.throttle.activity.fetch_add(1, Relaxed);
 
         if self.in_flight.len() > MAX_OPEN_SEARCHES {

@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Shared;
 use super::backlog::Backlog;
+use super::contexts::ContextKind;
 use super::snapshots::PublishedSnapshot;
 use crate::counters::Counter;
 use crate::env::ShardSearch;
@@ -236,7 +237,12 @@ fn open_context_if_needed(
     let id = ContextId(shared.client.random());
     let keep_alive = Duration::from_millis(search.keep_alive_ms.unwrap_or(search.timeout_ms));
     let measurement = backlog.filter(|_| !is_transient).map(|it| it.meters.scrolls.start());
-    match shared.contexts.open(id, partition, published, keep_alive, is_transient, measurement) {
+    let kind = match &search.phase {
+        _ if is_transient => ContextKind::Transient,
+        Some(Phase::Query(query)) if query.spec.is_scroll() => ContextKind::Scroll,
+        _ => ContextKind::Other,
+    };
+    match shared.contexts.open(id, partition, published, keep_alive, kind, measurement) {
         true => SearchResult { context: Some(id), ..result },
         false => too_many_contexts(),
     }

@@ -1,4 +1,5 @@
-//! Requests that concern a whole node: flushing its table, and measuring its disk usage.
+//! Requests that concern a whole node: flushing its table, measuring its disk usage, and releasing its
+//! scrolls.
 //!
 //! They travel as phases of a search, which gives them the coordinator's retries and deadline, and
 //! are as safe to repeat.
@@ -21,8 +22,9 @@ const MAX_WAITING_FLUSHES: usize = 64;
 
 /// Returns the request if it is for the receiving node, rather than for one of its partitions.
 pub(super) fn as_node_request(operations: &[Operation]) -> Option<&Search> {
-    document::as_search(operations)
-        .filter(|search| matches!(search.phase, Some(Phase::Usage(_) | Phase::Flush(_))))
+    document::as_search(operations).filter(|search| {
+        matches!(search.phase, Some(Phase::Usage(_) | Phase::Flush(_) | Phase::ReleaseScrolls(_)))
+    })
 }
 
 /// The replies that wait for a flush, by coordinating node and request number.
@@ -32,8 +34,8 @@ pub(super) struct NodeRequests(BTreeMap<(NodeId, u64), (TableTicket, ForwardRepl
 impl NodeRequests {
     pub fn submit(&mut self, request: &ForwardRequest, search: &Search, env: &mut Env) {
         let reply_to = request.origin.node;
-        if matches!(search.phase, Some(Phase::Usage(_))) {
-            // Measuring reads files, so it runs on the search service's threads.
+        if !matches!(search.phase, Some(Phase::Flush(_))) {
+            // The search service has the scrolls, and threads on which measuring may read files.
             let search = ShardSearch {
                 reply_to,
                 reply: partition::build_reply(request, Vec::new()),

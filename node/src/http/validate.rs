@@ -6,8 +6,8 @@ use bytes::Bytes;
 use pawl_cluster::limits::MAX_DOCUMENT_BYTES;
 use serde_json::{Map, Value};
 
-use super::api::document;
 use super::api::indices::aliases;
+use super::api::{document, scripts};
 use super::wire::error::ApiError;
 use super::wire::{json, names};
 
@@ -19,6 +19,11 @@ pub(crate) fn alias(name: &str, options: &Value) -> Result<(), String> {
     aliases::parse_aliases(Map::from_iter([(name.into(), options.clone())]))
         .map(drop)
         .map_err(reason)
+}
+
+/// Checks a script that is to be stored.
+pub(crate) fn script(lang: &str, source: &str) -> Result<(), String> {
+    scripts::check_lang(lang).and_then(|_| scripts::compile(source)).map_err(reason)
 }
 
 pub(crate) fn object(text: &str) -> Result<(), String> {

@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use serde_json::Value;
 
-use super::{INDEX, JSON_HEADERS, connect, load_corpus, queries};
+use super::{INDEX, JSON_HEADERS, catalogue, connect, load_catalogue, load_corpus, queries};
 use crate::Rng;
+use crate::http::HttpClient;
 use crate::process::Cluster;
 
 /// The relative tolerance for floats, because scores are rounded and sums are computed in a
@@ -26,14 +27,39 @@ pub async fn compare(
     let mut theirs = connect(opensearch);
     load_corpus(&mut theirs, documents, |_| 1).await?;
     load_corpus(&mut cluster.client(0), documents, |_| 1).await?;
+    load_catalogue(&mut theirs, documents / 5).await?;
+    load_catalogue(&mut cluster.client(0), documents / 5).await?;
 
+    let orders =
+        compare_searches(&cluster, &mut theirs, INDEX, queries::search, searches, seed).await;
+    let products = compare_searches(
+        &cluster,
+        &mut theirs,
+        catalogue::INDEX,
+        catalogue::search,
+        searches,
+        seed,
+    )
+    .await;
+    orders.and(products)
+}
+
+/// Sends `count` searches from `generate` to both systems, and fails if any responses differ.
+pub(super) async fn compare_searches(
+    cluster: &Cluster,
+    theirs: &mut HttpClient,
+    index: &str,
+    generate: fn(&mut Rng, usize) -> Value,
+    count: usize,
+    seed: u64,
+) -> Result<()> {
     let mut rng = Rng::seed_from_u64(seed);
     let mut different = 0;
     let mut with_hits = 0;
-    for number in 0..searches {
+    for number in 0..count {
         let request = format!(
-            "POST /{INDEX}/_search?filter_path=hits,aggregations {}",
-            queries::search(&mut rng, number)
+            "POST /{index}/_search?filter_path=hits,aggregations {}",
+            generate(&mut rng, number)
         );
         let ours = cluster.client(number % 3).request(&request).await;
         let theirs =
@@ -51,18 +77,23 @@ pub async fn compare(
         }
     }
 
-    println!("{} of {searches} searches agree; {with_hits} have hits", searches - different);
-    ensure!(different == 0, "{different} searches differ");
+    println!("{index}: {} of {count} searches agree; {with_hits} have hits", count - different);
+    ensure!(different == 0, "{different} searches of {index} differ");
     Ok(())
 }
 
 /// Describes the first difference between two values: its path, and the two values there.
 fn difference(ours: &Value, theirs: &Value) -> Option<String> {
-    let at =
-        |step: String, ours, theirs| difference(ours, theirs).map(|rest| format!("/{step}{rest}"));
+    let at = |step: String, ours: &Value, theirs: &Value| {
+        difference(ours, theirs).map(|rest| format!("/{step}{rest}"))
+    };
     match (ours, theirs) {
         (Value::Object(one), Value::Object(other)) => {
-            one.keys().chain(other.keys()).find_map(|key| at(key.clone(), &ours[key], &theirs[key]))
+            one.keys().chain(other.keys()).find_map(|key| match key.as_str() {
+                // OpenSearch lists these in the order of a hash table.
+                "matched_queries" => at(key.clone(), &sorted(&ours[key]), &sorted(&theirs[key])),
+                _ => at(key.clone(), &ours[key], &theirs[key]),
+            })
         }
         (Value::Array(one), Value::Array(other)) => (0..one.len().max(other.len()))
             .find_map(|it| at(it.to_string(), &ours[it], &theirs[it])),
@@ -79,6 +110,12 @@ fn difference(ours: &Value, theirs: &Value) -> Option<String> {
             )
         }),
     }
+}
+
+fn sorted(names: &Value) -> Value {
+    let mut names = names.as_array().cloned().unwrap_or_default();
+    names.sort_by_key(Value::to_string);
+    names.into()
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Generated orders of about 450 bytes, with every type of field. Some fields are missing, some are
+//! Generated orders of about 500 bytes, with every type of field. Some fields are missing, some are
 //! arrays, and some are left to inference.
 
 use rand::seq::IndexedRandom;
@@ -38,6 +38,7 @@ pub fn mapping() -> Value {
         "codes": { "type": "text", "analyzer": "whitespace" },
         "buyer": { "properties": { "city": field_type("keyword"), "tier": field_type("byte") } },
         "audit": { "type": "object", "enabled": false },
+        "lines": { "type": "nested", "properties": { "item": field_type("keyword"), "count": field_type("integer") } },
     }})
 }
 
@@ -64,6 +65,11 @@ pub fn words(rng: &mut Rng, count: usize, vocabulary: u32) -> String {
 /// One of 500 sellers.
 pub fn seller(rng: &mut Rng) -> String {
     format!("shop-{}", skewed(rng, 500))
+}
+
+/// One of 2,000 items.
+pub fn item(rng: &mut Rng) -> String {
+    format!("item-{}", skewed(rng, 2000))
 }
 
 /// A time in 2024.
@@ -97,6 +103,7 @@ pub fn document(number: u64) -> Value {
         "audit": { "by": word(rng, 10) },
         "note": words(rng, 2, 50),
         "rank": rng.random_range(0..1000),
+        "lines": (0..rng.random_range(1..4)).map(|_| json!({ "item": item(rng), "count": rng.random_range(1..10) })).collect::<Vec<_>>(),
     });
     let fields = document.as_object_mut().expect("the document is an object");
     fields.retain(|name, _| {

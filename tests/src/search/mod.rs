@@ -1,10 +1,12 @@
 //! Compares Pawl's search with that of a running OpenSearch.
 //!
-//! Both get the same generated [`corpus`]. [`compare()`] checks that generated queries return the
+//! Both get the same generated orders ([`corpus`]) and products (`catalogue`).
+//! [`compare()`] checks that generated queries return the
 //! same results, [`benchmark()`] measures their speed, and [`import()`] checks a migration from
 //! OpenSearch to Pawl.
 
 mod benchmark;
+mod catalogue;
 mod compare;
 pub mod corpus;
 mod import;
@@ -13,7 +15,7 @@ mod queries;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use benchmark::benchmark;
 pub use compare::compare;
@@ -32,43 +34,66 @@ fn connect(url: &str) -> HttpClient {
 }
 
 /// Sends a request that must succeed.
-async fn request_ok(http: &mut HttpClient, request: &str) -> Result<serde_json::Value> {
+async fn request_ok(http: &mut HttpClient, request: &str) -> Result<Value> {
     let response =
         http.send(request, JSON_HEADERS).await.map_err(|it| anyhow::anyhow!("{it:?}"))?;
     ensure!(response.status < 300, "{request:.300} -> {:.500}", response.text);
     Ok(response.json)
 }
 
-/// Recreates the index with 3 shards, and loads the corpus. With 3 routing shards too, OpenSearch
-/// puts each document in the same shard as Pawl does, so both compute scores from the same
-/// statistics.
+/// Recreates the index of orders, and loads it.
 async fn load_corpus(
     http: &mut HttpClient,
     documents: u64,
     version: impl Fn(u64) -> u64,
 ) -> Result<()> {
-    let start = Instant::now();
-    request_ok(http, &format!("DELETE /{INDEX}?ignore_unavailable=true")).await?;
-    let settings = json!({ "number_of_shards": 3, "number_of_routing_shards": 3 });
-    request_ok(
-        http,
-        &format!("PUT /{INDEX} {}", json!({ "settings": settings, "mappings": corpus::mapping() })),
-    )
-    .await?;
+    create_index(http, INDEX, json!({ "mappings": corpus::mapping() })).await?;
+    load(http, INDEX, documents, |number| (version(number), corpus::document(number))).await
+}
 
+/// Recreates the index of products, and loads it.
+async fn load_catalogue(http: &mut HttpClient, documents: u64) -> Result<()> {
+    create_index(http, catalogue::INDEX, catalogue::definition()).await?;
+    load(http, catalogue::INDEX, documents, |number| (1, catalogue::document(number))).await
+}
+
+/// Recreates an index with 3 shards. With 3 routing shards too, OpenSearch puts each document in the
+/// same shard as Pawl does, so both compute scores from the same statistics.
+async fn create_index(http: &mut HttpClient, index: &str, mut definition: Value) -> Result<()> {
+    request_ok(http, &format!("DELETE /{index}?ignore_unavailable=true")).await?;
+    definition["settings"]["number_of_shards"] = 3.into();
+    definition["settings"]["number_of_routing_shards"] = 3.into();
+    request_ok(http, &format!("PUT /{index} {definition}")).await.map(drop)
+}
+
+/// Writes numbered documents. `generate` returns the version and the source of each.
+async fn load(
+    http: &mut HttpClient,
+    index: &str,
+    documents: u64,
+    generate: impl Fn(u64) -> (u64, Value),
+) -> Result<()> {
+    let start = Instant::now();
     for first in (0..documents).step_by(BULK_SIZE as usize) {
         let line = |number: u64| {
-            let action =
-                json!({ "_id": number, "version": version(number), "version_type": "external" });
-            format!("{}\n{}\n", json!({ "index": action }), corpus::document(number))
+            let (version, source) = generate(number);
+            let action = json!({ "_id": number, "version": version, "version_type": "external" });
+            format!("{}\n{source}\n", json!({ "index": action }))
         };
         let lines: String = (first..documents.min(first + BULK_SIZE)).map(line).collect();
-        let response =
-            request_ok(http, &format!("POST /{INDEX}/_bulk?filter_path=errors {lines}")).await?;
-        ensure!(response["errors"] == false, "a bulk request failed");
+        let response = request_ok(
+            http,
+            &format!("POST /{index}/_bulk?filter_path=errors,items.*.error {lines}"),
+        )
+        .await?;
+        ensure!(
+            response["errors"] == false,
+            "a bulk request failed: {:.500}",
+            response.to_string()
+        );
     }
 
-    request_ok(http, &format!("POST /{INDEX}/_refresh?")).await?;
-    println!("{documents} documents are searchable after {:.1?}", start.elapsed());
+    request_ok(http, &format!("POST /{index}/_refresh?")).await?;
+    println!("{documents} documents of {index} are searchable after {:.1?}", start.elapsed());
     Ok(())
 }

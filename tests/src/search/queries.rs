@@ -1,4 +1,4 @@
-//! Generated searches of the corpus, with every query and aggregation that Pawl has.
+//! Generated searches of the orders, with the basic queries and aggregations.
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -11,7 +11,7 @@ use crate::Rng;
 /// The number of kinds of query that [`query`] generates.
 const QUERY_KINDS: usize = 24;
 
-fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+pub(super) fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices.choose(rng).expect("there is a choice").clone()
 }
 

@@ -167,6 +167,10 @@ impl<'a> QueryCompiler<'a> {
             Some(field) if field.indexing.tracks_presence => {
                 return Ok(QueryPlan::Exists { path: pattern.into() });
             }
+            // As in Elasticsearch, a binary field without doc values exists in no document.
+            Some(field) if field.type_name == "binary" && !self.spec.is_for_write() => {
+                return Ok(QueryPlan::MatchNone);
+            }
             _ if pattern == INDEX => return Ok(QueryPlan::MatchAll),
             None if pattern == "_version" => return Ok(QueryPlan::MatchAll),
             None if pattern == "_source" => {

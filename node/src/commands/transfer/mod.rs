@@ -18,8 +18,8 @@
 //!    the [`progress`] after each batch.
 //! 3. **Verify.** Compare the number of documents with the source's. For a cluster, also check that
 //!    it has not changed in the meantime.
-//! 4. **Complete.** Add the aliases of the indices that passed, and choose the exit status, in
-//!    [`completion`].
+//! 4. **Complete.** Copy the templates and stored scripts. Then add the aliases of the indices that
+//!    passed, and choose the exit status, in [`completion`].
 //!
 //! # Resuming
 //!

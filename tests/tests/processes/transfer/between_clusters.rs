@@ -285,7 +285,7 @@ async fn unsupported_state_stops_the_import_before_it_writes() {
     assert_output(
         run_tool(&["import", &url], &target).await,
         false,
-        &["would lose their ttl", r#""m""#, "bump"],
+        &["would lose their ttl", r#""m""#],
     );
     let exported = source.cli(&["export"]).output().await.unwrap().stdout;
     assert_output(
@@ -302,8 +302,8 @@ async fn unsupported_state_stops_the_import_before_it_writes() {
         );
     }
     assert_eq!(index_names(&target).await, [""; 0]);
-    prepare(&target, &[script, r#"PUT /b {"settings":{"lock_documents":true}}"#]).await;
-    assert_output(run_tool(&["import", &url], &target).await, true, &[]);
+    prepare(&target, &[r#"PUT /b {"settings":{"lock_documents":true}}"#]).await;
+    assert_output(run_tool(&["import", &url], &target).await, true, &["bump: copied"]);
 }
 
 #[tokio::test]

@@ -12,19 +12,19 @@ use crate::PAWL;
 async fn serve_goods_index() -> String {
     let definition = json!({
         "settings": {
-            "index.analysis.normalizer.folded.filter": ["asciifolding"],
+            "index.analysis.normalizer.folded.filter": ["icu_folding"],
             "index.default_pipeline": "enrich",
         },
         "aliases": { "located": { "filter": { "exists": { "field": "place" } } } },
         "mappings": {
-            "dynamic_templates": [{ "strings": { "mapping": { "type": "keyword" } } }],
+            "dynamic_templates": [{ "strings": { "match": "*", "mapping": { "type": "flattened" } } }],
             "runtime": { "weekday": { "type": "keyword" } },
             "properties": {
                 "code": { "type": "keyword" },
-                "place": { "type": "geo_point" },
-                "story": { "type": "text", "analyzer": "german" },
+                "place": { "type": "geo_shape" },
+                "story": { "type": "text", "analyzer": "kuromoji", "copy_to": "everything" },
                 "brand": { "type": "keyword", "normalizer": "folded" },
-                "name": { "type": "text", "copy_to": "everything" },
+                "name": { "type": "text" },
                 "everything": { "type": "text" },
                 "note": { "type": "text", "fields": { "hint": { "type": "completion" } } },
             },
@@ -34,14 +34,14 @@ async fn serve_goods_index() -> String {
     let sources = [r#"{"code":"1","place":{"lat":1,"lon":2},"name":"lamp"}"#, r#"{"code":"2"}"#];
     mock.add("goods", definition, &sources);
     let template = |name, pattern, is_managed| {
-        let template = json!({ "index_patterns": [pattern], "_meta": { "managed": is_managed } });
+        let template = json!({ "index_patterns": [pattern], "data_stream": {}, "_meta": { "managed": is_managed } });
         json!({ "name": name, "index_template": template })
     };
     let templates = [template("yearly", "goods-*", false), template("builtin", "logs-*-*", true)];
-    let scripts = json!({ "metadata": { "stored_scripts": { "restock": { "source": "1" } } } });
+    let scripts = json!({ "metadata": { "stored_scripts": { "restock": { "lang": "mustache", "source": "{}" } } } });
     mock.canned_responses.extend([
         ("/_index_template", (200, json!({ "index_templates": templates }))),
-        ("/_template", (200, json!({ "legacy": { "index_patterns": ["go*"] } }))),
+        ("/_template", (200, json!({ "legacy": { "index_patterns": ["go*"], "settings": { "final_pipeline": "p" } } }))),
         ("/_ingest/pipeline", (200, json!({ "geocode": {} }))),
         ("/_cluster/state/metadata", (200, scripts)),
     ]);
@@ -63,7 +63,7 @@ async fn all_that_would_change_is_listed_and_nothing_is_written() {
             false,
             &listed,
         );
-        assert!(!output.contains("builtin") && output.lines().count() < 20, "{output}");
+        assert!(!output.contains("builtin") && output.lines().count() < 22, "{output}");
     }
     assert_output(
         run_tool(&["import", &url, "--dry-run", "--allow-changes"], &cluster).await,
@@ -83,11 +83,11 @@ async fn accepted_changes_keep_the_documents_and_the_other_fields() {
         true,
         &["own mapping for: story"],
     );
-    assert!(!output.contains("german"), "{output}");
+    assert!(!output.contains("kuromoji"), "{output}");
     let fields = get(&cluster, "/goods/_mapping").await["goods"]["mappings"]["properties"].take();
     assert_eq!(
         fields["place"],
-        json!({ "type": "unsearchable", "reason": "[type: geo_point] is not supported" })
+        json!({ "type": "unsearchable", "reason": "[type: geo_shape] is not supported" })
     );
     assert_eq!(
         [&fields["story"], &fields["code"]],
@@ -135,7 +135,7 @@ async fn operational_settings_are_left_out_and_a_default_analyzer_is_not() {
     );
     mock.add("frozen", json!({ "settings": settings }), &["{}"]);
     let mappings = json!({ "properties": { "title": { "type": "text" } } });
-    let stemming = json!({ "index.analysis.analyzer.default.type": "english" });
+    let stemming = json!({ "index.analysis.analyzer.default.type": "kuromoji" });
     mock.add("stemmed", json!({ "settings": stemming, "mappings": mappings }), &[]);
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
     assert_output(
@@ -152,6 +152,47 @@ async fn operational_settings_are_left_out_and_a_default_analyzer_is_not() {
     assert_eq!(http.request("PUT /frozen/_doc/new {}").await.status, 201);
     assert_eq!(http.request("GET /frozen/_search?size=51").await.status, 400);
     assert_eq!(get(&cluster, "/calm").await["calm"]["mappings"]["_routing"]["required"], true);
+}
+
+#[tokio::test]
+async fn templates_and_scripts_are_copied_and_shape_only_later_indices() {
+    let mut mock = MockElasticsearch::new("8.11.0");
+    let analysis = json!({ "analysis": { "analyzer": { "stems": { "type": "english" } } } });
+    let title = json!({ "properties": { "title": { "type": "text", "analyzer": "stems" } } });
+    mock.add("orders-01", json!({}), &[r#"{"title":"lamps"}"#]);
+    let composable = json!({
+        "index_patterns": ["orders-*"], "composed_of": ["words"], "created_date_millis": 1,
+        "template": { "mappings": title, "aliases": { "orders": {} }, "settings": { "index.lifecycle.name": "p" } },
+    });
+    let component = |name| json!({ "name": name, "component_template": { "template": { "settings": analysis } } });
+    let scripts = json!({ "stored_scripts": { "bump": { "lang": "painless", "source": "ctx._source.n = 7" } } });
+    mock.canned_responses.extend([
+        (
+            "/_index_template",
+            (
+                200,
+                json!({ "index_templates": [{ "name": "monthly", "index_template": composable }] }),
+            ),
+        ),
+        (
+            "/_component_template",
+            (200, json!({ "component_templates": [component("words"), component("unused")] })),
+        ),
+        ("/_cluster/state/metadata", (200, json!({ "metadata": scripts }))),
+    ]);
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
+
+    // The second import finds the templates in place, and they must not change the index it creates.
+    for copied in [&["the template monthly: copied", "the script bump: copied"][..], &[]] {
+        prepare(&cluster, &["DELETE /orders-01?ignore_unavailable=true"]).await;
+        assert_output(run_tool(&["import", &url], &cluster).await, true, copied);
+        assert_eq!(get(&cluster, "/orders-01/_count?q=title:lamp").await["count"], 0);
+        assert_eq!(cluster.client(0).request("GET /_alias/orders").await.status, 404);
+    }
+    let update = r#"POST /orders-02/_update/1 {"script":{"id":"bump"}}"#;
+    prepare(&cluster, &[r#"PUT /orders-02/_doc/1 {"title":"lamps"}"#, update]).await;
+    assert_eq!(get(&cluster, "/orders/_count?q=title:lamp%20AND%20n:7").await["count"], 1);
+    assert_eq!(cluster.client(0).request("GET /_component_template/unused").await.status, 404);
 }
 
 #[tokio::test]

@@ -6,16 +6,18 @@
 //! | file | contents |
 //! | --- | --- |
 //! | `source.rs` | Connects to the source, and identifies its product and version. |
-//! | `resources.rs` | Reports the templates, pipelines, scripts and data streams that are not copied. |
+//! | `resources.rs`, `templates.rs`, `listing.rs` | Templates, scripts, pipelines and data streams. |
 //! | `scroll.rs` | Reads one shard in `_seq_no` order, so that a copy can resume. |
 //! | `copy.rs` | Copies and verifies one index. |
 //! | `coverage.rs` | Compares how many documents have each field. |
 
 mod copy;
 mod coverage;
+mod listing;
 mod resources;
 mod scroll;
 mod source;
+mod templates;
 
 use std::collections::BTreeSet;
 
@@ -47,7 +49,8 @@ pub(super) fn import(args: &ImportArgs, target: &RemoteCluster, target_uuid: &Va
     let mut report = ImportReport::default();
     let mut selection = IndexSelection::read(&source.remote, &source.patterns)?;
     aliases::add_alias_indices(&source.remote, &mut selection.definitions)?;
-    resources::check(&source, target, &mut selection, &mut report)?;
+    let drops_types = args.drop_types || !source.has_types();
+    let resources = resources::check(&source, target, &mut selection, drops_types, &mut report)?;
     for name in &selection.system {
         report.add(Severity::Notice, name, SYSTEM_NOTICE);
     }
@@ -88,7 +91,9 @@ pub(super) fn import(args: &ImportArgs, target: &RemoteCluster, target_uuid: &Va
         let index = copy.plan.index.clone();
         copy.verify(args, copied).with_context(|| format!("cannot verify {index}"))
     });
-    completion::finish(target, loaded.collect::<Result<_>>()?, withheld_aliases, &report)
+    let loaded = loaded.collect::<Result<_>>()?;
+    resources.iter().try_for_each(|resource| resource.copy_to(target))?;
+    completion::finish(target, loaded, withheld_aliases, &report)
 }
 
 /// Checks one index, and prepares its copy. Returns `None` if its documents cannot be read.

@@ -7,6 +7,7 @@ use pawl_cluster::search::{self, MappingProblem, extend_mapping};
 use serde_json::{Value, json};
 
 use super::is_under;
+use super::settings::to_raw;
 use super::tree::{self, CHILD_KEYS, UNSEARCHABLE};
 use crate::commands::transfer::JsonObject;
 
@@ -18,6 +19,8 @@ pub(crate) struct TranslatedMapping {
     pub unsearchable: BTreeMap<String, String>,
     /// Other differences from the source.
     pub changes: BTreeSet<String>,
+    /// The paths in `unsearchable` that `mapping` already reflects.
+    replaced: BTreeSet<String>,
 }
 
 /// Whether the source index stores each document's complete `_source`.
@@ -32,8 +35,13 @@ pub(crate) fn stores_full_source(mapping: &Value) -> bool {
     })
 }
 
-/// Translates one type's mapping. `unsupported` names the index settings that are left out.
-pub(crate) fn translate(input: JsonObject, unsupported: &[String]) -> TranslatedMapping {
+/// Translates one type's mapping. `settings` are those of the target index, and `unsupported`
+/// names those of the source that it lacks.
+pub(crate) fn translate(
+    input: JsonObject,
+    settings: &JsonObject,
+    unsupported: &[String],
+) -> TranslatedMapping {
     // Expand dotted names into objects, as creating the index will.
     let mut mapping = JsonObject::new();
     if extend_mapping(&mut mapping, &input, None).is_err() {
@@ -48,12 +56,8 @@ pub(crate) fn translate(input: JsonObject, unsupported: &[String]) -> Translated
     let fields: BTreeMap<String, &JsonObject> =
         tree::descendants(&original, "").into_iter().collect();
     let mut translated = TranslatedMapping { mapping, ..TranslatedMapping::default() };
-    let json = Value::from(original.clone()).to_string();
-    for problem in
-        search::Mapping::new(json.as_bytes(), &[], search::SearchSettings::default()).problems()
-    {
-        translated.resolve_problem(problem, &fields);
-    }
+    let settings = search::SearchSettings::from_raw(&to_raw(settings));
+    translated.resolve_problems(&settings, &fields);
 
     // A field may also depend on settings that are left out.
     for (path, field) in &fields {
@@ -71,16 +75,30 @@ pub(crate) fn translate(input: JsonObject, unsupported: &[String]) -> Translated
         for target in targets.iter().filter_map(Value::as_str) {
             translated.mark_unsearchable(
                 target,
-                "it is filled by [copy_to], which is not supported".into(),
+                format!("it is filled by [copy_to] from [{path}], which is not copied"),
             );
         }
     }
 
+    // An alias may refer to a field inside an object that has just become unsearchable.
+    translated.replace_unsearchable();
+    translated.resolve_problems(&settings, &fields);
     translated.replace_unsearchable();
     translated
 }
 
 impl TranslatedMapping {
+    fn resolve_problems(
+        &mut self,
+        settings: &search::SearchSettings,
+        fields: &BTreeMap<String, &JsonObject>,
+    ) {
+        let json = Value::from(self.mapping.clone()).to_string();
+        for problem in search::Mapping::new(json.as_bytes(), &[], settings.clone()).problems() {
+            self.resolve_problem(problem, fields);
+        }
+    }
+
     /// Removes the unsupported option, or marks its field as unsearchable.
     fn resolve_problem(
         &mut self,
@@ -131,9 +149,9 @@ impl TranslatedMapping {
                 }
             }
             "dynamic_templates" => {
-                let change = "[dynamic_templates] are not supported, so new fields would get the \
-                              default types. Declare such fields before they are written";
-                self.changes.insert(change.into());
+                self.changes.insert(format!(
+                    "[dynamic_templates] would be left out, and new fields get the default types: {error}"
+                ));
             }
             _ => drop(
                 self.changes
@@ -150,6 +168,10 @@ impl TranslatedMapping {
     /// field's multi-fields, so they are reported too.
     fn replace_unsearchable(&mut self) {
         for (path, reason) in std::mem::take(&mut self.unsearchable) {
+            if self.replaced.contains(&path) {
+                self.unsearchable.insert(path, reason);
+                continue;
+            }
             let Some(field) = tree::field_mut(&mut self.mapping, &path) else { continue };
             let multi_fields = field.get("fields").and_then(Value::as_object).into_iter().flatten();
             self.unsearchable
@@ -160,6 +182,7 @@ impl TranslatedMapping {
             ]);
             self.unsearchable.insert(path, reason);
         }
+        self.replaced = self.unsearchable.keys().cloned().collect();
     }
 }
 
@@ -171,7 +194,11 @@ fn unsupported_component(field: &JsonObject, unsupported: &[String]) -> Option<S
         Vec::from_iter(named("normalizer").map(|name| format!("analysis.normalizer.{name}")));
     if tree::type_of(field) == "text" {
         let for_search = named("search_analyzer").or(named("analyzer")).unwrap_or("default_search");
-        let analyzers = [named("analyzer").unwrap_or("default"), for_search];
+        let analyzers = [
+            named("analyzer").unwrap_or("default"),
+            for_search,
+            named("search_quote_analyzer").unwrap_or(for_search),
+        ];
         used.extend(analyzers.map(|name| format!("analysis.analyzer.{name}")));
         used.push(format!("similarity.{}", named("similarity").unwrap_or("default")));
     }
@@ -188,7 +215,8 @@ mod tests {
 
     fn translated(input: Value, unsupported: &[&str]) -> TranslatedMapping {
         let unsupported = Vec::from_iter(unsupported.iter().map(|name| name.to_string()));
-        let translated = translate(input.as_object().unwrap().clone(), &unsupported);
+        let translated =
+            translate(input.as_object().unwrap().clone(), &JsonObject::new(), &unsupported);
         let json = Value::from(translated.mapping.clone()).to_string();
         let parsed = search::Mapping::new(json.as_bytes(), &[], search::SearchSettings::default());
         assert_eq!(parsed.problems(), []);
@@ -206,22 +234,23 @@ mod tests {
             "dynamic_templates": [{}],
             "runtime": { "day": keyword, "shadowed": keyword },
             "properties": {
-                "at": { "type": "geo_point" },
-                "body": { "type": "text", "analyzer": "english", "fields": { "raw": keyword } },
-                "name": { "type": "text", "copy_to": ["all", "extra.words"], "fields": { "hint": { "type": "completion" } } },
+                "at": { "type": "integer_range" },
+                "body": { "type": "text", "analyzer": "kuromoji", "copy_to": ["all", "extra.words"], "fields": { "raw": keyword } },
+                "name": { "type": "text", "copy_to": "names", "fields": { "hint": { "type": "completion" } } },
                 "all": { "type": "text", "fields": { "raw": keyword } },
-                "lines": { "type": "nested", "properties": { "sku": { "type": "keyword", "copy_to": "skus" } } },
+                "lines": { "type": "nested", "subobjects": false, "properties": { "sku": { "type": "keyword", "copy_to": "skus" } } },
+                "parts": { "type": "passthrough", "properties": { "id": keyword } },
+                "part": { "type": "alias", "path": "parts.id" },
                 "shadowed": keyword,
                 "tags": { "type": "text", "fielddata": true },
                 "user.home": { "type": "geo_shape" },
             },
         });
         let result = translated(input, &[]);
-        let expected =
-            "all all.raw at body body.raw day extra.words lines name.hint shadowed skus user.home";
+        let expected = "all all.raw at body body.raw day extra.words lines name.hint part parts shadowed skus user.home";
         assert_eq!(paths(&result).join(" "), expected);
         let fields = &result.mapping["properties"];
-        let reason = "[analyzer: english] is not supported";
+        let reason = "[analyzer: kuromoji] is not supported";
         assert_eq!(fields["body"], json!({ "type": "unsearchable", "reason": reason }));
         assert_eq!(
             (&fields["name"]["type"], &fields["tags"]),

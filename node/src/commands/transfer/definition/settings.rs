@@ -1,19 +1,19 @@
 //! Translates the settings of an imported index.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
+use super::analysis::{component_of, unsupported_components};
 use crate::commands::transfer::JsonObject;
 use crate::commands::transfer::report::{ImportReport, Severity};
 use crate::http::check_setting;
 
 /// Prefixes of the settings that control how the source operates an index, and affect no result.
 /// They are never copied: a write block, for example, would stop the import itself.
-const OPERATIONAL_SETTINGS: &str = "allocation auto_expand_replicas blocks check_on_startup codec \
-    compound_format creation_date_string format frozen highlight indexing knn lifecycle \
-    load_fixed_bitset_filters_eagerly mapping.depth.limit mapping.field_name_length.limit \
-    mapping.nested_fields.limit mapping.nested_objects.limit max_docvalue_fields_search \
-    max_inner_result_window max_ngram_diff max_refresh_listeners max_regex_length \
-    max_rescore_window max_script_fields max_shingle_diff max_slices_per_scroll merge \
+const OPERATIONAL_SETTINGS: &str = "allocation blocks check_on_startup codec compound_format \
+    creation_date_string format frozen indexing knn lifecycle load_fixed_bitset_filters_eagerly \
+    mapping.field_name_length.limit max_refresh_listeners max_rescore_window max_script_fields merge \
     number_of_replicas number_of_routing_shards number_of_search_replicas \
     opendistro.index_state_management plugins.index_state_management priority queries.cache \
     remote_store replication requests.cache routing.allocation routing.rebalance search shard \
@@ -48,7 +48,19 @@ pub(crate) fn translate(
             }
         }
     }
+
+    for (component, reason) in unsupported_components(&to_raw(&settings.supported)) {
+        settings.supported.retain(|name, _| !is_under(name, &component));
+        report_unsupported(&component, &Value::Null, &reason, index, report);
+        settings.unsupported.push(component);
+    }
     settings
+}
+
+/// Converts flat settings to the form in which an index stores them.
+pub(crate) fn to_raw(settings: &JsonObject) -> BTreeMap<String, String> {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    settings.iter().map(|(name, value)| (name.clone(), text(value))).collect()
 }
 
 fn report_unsupported(
@@ -58,14 +70,8 @@ fn report_unsupported(
     index: &str,
     report: &mut ImportReport,
 ) {
-    let component = name.split('.').take(if is_under(name, "analysis") { 3 } else { 2 });
-    let component = component.collect::<Vec<_>>().join(".");
+    let component = component_of(name);
     match name {
-        "hidden" => {
-            let message = "it is hidden, but in Pawl wildcard patterns would match it. Leave it \
-                           out, as in --index '*,-name', or accept this with --allow-changes";
-            report.add(Severity::Change, index, message);
-        }
         "default_pipeline" | "final_pipeline" => {
             let message =
                 "Pawl has no ingest pipelines, so clients must do this work on new documents";
@@ -78,9 +84,9 @@ fn report_unsupported(
                 Some("default" | "default_search" | "default_search_quoted") => {
                     (Severity::Change, "new fields would get Pawl's defaults instead of")
                 }
-                _ => (Severity::Notice, "custom analysis and similarity settings are left out"),
+                _ => (Severity::Notice, "these analysis and similarity settings are left out"),
             };
-            report.add_item(severity, index, message, component);
+            report.add_item(severity, index, message, format!("{component} ({reason})"));
         }
         _ => report.add(Severity::Change, index, format!("[{name}] would be left out: {reason}")),
     }

@@ -23,7 +23,7 @@ use pawl_proto::InferredField;
 use serde_json::{Value, json};
 
 use super::JsonObject;
-use super::definition::{inferred, is_under, mapping, settings, tree};
+use super::definition::{analysis, inferred, is_under, mapping, settings, tree};
 use super::progress::{self, ImportProgress};
 use super::report::{ImportReport, Severity};
 use crate::http::validate;
@@ -113,8 +113,12 @@ impl ImportPlan {
             type_mappings.retain(|(name, _)| name.as_deref() != Some("_default_"));
             type_mappings.iter_mut().for_each(|(name, _)| *name = None);
         }
+        // An existing index may lack a component of the source's, or define one that Pawl rejected.
+        let names = source_settings.unsupported.iter().chain(source_settings.supported.keys());
+        let mut lacking: Vec<String> = names.map(|name| analysis::component_of(name)).collect();
+        lacking.retain(|component| !plan.settings.keys().any(|name| is_under(name, component)));
         for (doc_type, type_mapping) in type_mappings {
-            let mut translated = mapping::translate(type_mapping, &source_settings.unsupported);
+            let mut translated = mapping::translate(type_mapping, &plan.settings, &lacking);
             if !plan.exists {
                 plan.inferred
                     .extend(inferred::extract(&mut translated.mapping, &definition[inferred::KEY]));
@@ -246,9 +250,7 @@ impl ImportPlan {
 
     /// Applies the additions to the declared fields, and fails if Pawl will not accept the result.
     fn build_mapping(&mut self, mut declared: JsonObject) -> search::Result<()> {
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-        let settings = self.settings.iter().map(|(name, value)| (name.clone(), text(value)));
-        let settings = search::SearchSettings::from_raw(&settings.collect());
+        let settings = search::SearchSettings::from_raw(&settings::to_raw(&self.settings));
         let old = Mapping::new(json!(declared).to_string().as_bytes(), &[], settings.clone());
         for (doc_type, addition) in &self.additions {
             extend_mapping(&mut declared, addition, doc_type.as_deref())?;

@@ -13,7 +13,7 @@ use pawl_proto::rejection::Reason;
 use pawl_proto::{ScriptFailure, StoredScript};
 use serde_json::json;
 
-pub(crate) use reference::{ScriptRef, ScriptResolver};
+pub(crate) use reference::{ScriptRef, ScriptResolver, check_lang};
 
 use crate::http::context::Api;
 use crate::http::wire::admin::acknowledged;
@@ -52,12 +52,21 @@ pub(crate) async fn put(
 
 /// Rejects a script that does not compile.
 pub(super) async fn check_compiles(api: &Api, source: String) -> Result<()> {
-    let compile =
-        move || panic_guard::catch_panic(Phase::Compile, || Script::compile(&source).map(drop));
-    api.workers.run(usize::MAX, compile).await.map_err(|error| {
-        let (class, message, offset) = (error.class, error.message, error.offset as u64);
-        ApiError::script_exception(ScriptFailure { while_compiling: true, class, message, offset })
-    })
+    api.workers.run(usize::MAX, move || compile(&source)).await
+}
+
+pub(crate) fn compile(source: &str) -> Result<()> {
+    panic_guard::catch_panic(Phase::Compile, || Script::compile(source).map(drop)).map_err(
+        |error| {
+            let (class, message, offset) = (error.class, error.message, error.offset as u64);
+            ApiError::script_exception(ScriptFailure {
+                while_compiling: true,
+                class,
+                message,
+                offset,
+            })
+        },
+    )
 }
 
 pub(crate) async fn get(api: &Api, mut request: Request<'_>, id: &str) -> Result<ApiResponse> {

@@ -146,7 +146,7 @@ impl ScriptRef {
     }
 }
 
-pub(super) fn check_lang(lang: &str) -> Result<&str> {
+pub(crate) fn check_lang(lang: &str) -> Result<&str> {
     let unsupported = || ApiError::illegal_argument(format!("script_lang not supported [{lang}]"));
     LANGS.contains(&lang).then_some(lang).ok_or_else(unsupported)
 }

@@ -318,7 +318,7 @@ impl SearchBody {
         let request = prepare(&mut self.spec, api, self.timeout, reservation).await?;
         if request.sort.needs_point_in_time() && self.pit.is_none() {
             return Err(ApiError::validation_failed(
-                "_shard_doc is only supported with point-in-time",
+                "_shard_doc is only supported with point-in-time (PIT)",
             ));
         }
         Ok(request)

@@ -7,6 +7,7 @@
 //! The state advances only after a page has been rendered, so a page that fails can be requested
 //! again without losing hits.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,18 +17,22 @@ use pawl_cluster::{
     MemoryReservation, MergedResults, RequestFailure, SearchError, SearchOptions, SearchTarget,
 };
 use pawl_proto::search::Freshness;
-use pawl_proto::{Hit, Scroll, SearchSpec};
+use pawl_proto::{Hit, Level, Scroll, SearchSpec};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
 use super::response::ResponsePage;
 use super::response_options::ResponseOptions;
 use super::{RawSearchBody, body, ids};
+use crate::http::authorize;
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result};
 use crate::http::wire::params::split_list;
 use crate::http::wire::request::Request;
 use crate::http::wire::response::ApiResponse;
+
+/// How long a request to end all scrolls waits for a node.
+const RELEASE_ALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Stores the state of a new scroll, and returns its first page.
 pub(super) async fn start(
@@ -179,11 +184,21 @@ pub(crate) async fn clear_scroll(
     request.params.finish()?;
     reject_unknown_fields(&raw_body)?;
     if ids.is_empty() || ids == ["_all"] {
-        return Err(ApiError::unsupported(
-            "clearing all scrolls; name their ids, or let them expire",
-        ));
+        return release_all(api).await;
     }
     release(api, &ids).await
+}
+
+/// Ends the scrolls of every client, and so needs `admin` on the cluster. Points in time and tasks go
+/// on.
+async fn release_all(api: &Api) -> Result<ApiResponse> {
+    authorize::check_cluster_privilege(api, Level::Admin)?;
+    let nodes: BTreeSet<_> = api.client.catalog().members.keys().copied().collect();
+    let count = nodes.len();
+    let freed = api.client.release_scrolls(nodes, RELEASE_ALL_TIMEOUT).await;
+    Ok(ApiResponse::ok(
+        &json!({ "succeeded": freed.len() == count, "num_freed": freed.iter().sum::<u64>() }),
+    ))
 }
 
 /// Releases the search contexts of scrolls or points in time.
