@@ -4,7 +4,6 @@ use pawl_cluster::{ClusterStatus, CopyState};
 use pawl_proto::Index;
 use serde_json::{Value, json};
 
-use super::totals::INDEX_METRICS;
 use super::{IndexStatistics, Metrics, Totals, ignore_detail_params, index_statistics};
 use crate::http::api::cluster::health::{color_name, recent_status};
 use crate::http::context::Api;
@@ -22,7 +21,7 @@ pub(crate) async fn get(
     names: &str,
     metrics: Option<&str>,
 ) -> Result<ApiResponse> {
-    let metrics = Metrics::parse(metrics, INDEX_METRICS, &request)?;
+    let metrics = Metrics::parse_for_indices(metrics, &request)?;
     let (timeout, indices_options) = resolve::common_params(&mut request)?;
     let levels = [("cluster", None), ("indices", Some(false)), ("shards", Some(true))];
     let level = request.params.choice("level", &levels)?.unwrap_or(Some(false));

@@ -28,10 +28,11 @@ use pawl_proto::{
 
 pub(crate) use totals::Totals;
 
+use self::totals::INDEX_METRICS;
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result, abbreviate};
 use crate::http::wire::params::split_list;
-use crate::http::wire::request::Request;
+use crate::http::wire::request::{Request, requested_major_version};
 
 /// How long to wait for a node's usage. A node that takes longer counts as failed.
 pub(super) const USAGE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -181,6 +182,16 @@ impl Metrics {
             )));
         }
         Ok(Self(Some(names).filter(|names| names.iter().all(|name| name != "_all"))))
+    }
+
+    /// Parses the metrics of indices. Typed clients require counts of documents in `merges`, which
+    /// Pawl does not have. So a client that names a version gets that section only by asking for it.
+    pub fn parse_for_indices(list: Option<&str>, request: &Request<'_>) -> Result<Self> {
+        if list.is_none() && requested_major_version(request.head).is_some() {
+            let names = INDEX_METRICS.split(' ').filter(|name| *name != "merge");
+            return Ok(Self(Some(names.map(String::from).collect())));
+        }
+        Self::parse(list, INDEX_METRICS, request)
     }
 
     pub fn includes(&self, metric: &str) -> bool {

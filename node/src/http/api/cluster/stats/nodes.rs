@@ -7,7 +7,6 @@ use pawl_cluster::counters::Counter;
 use pawl_proto::{NodeId, PartitionId};
 use serde_json::{Value, json};
 
-use super::totals::INDEX_METRICS;
 use super::{Metrics, Reports, Totals, ignore_detail_params, process};
 use crate::http::api::cluster::nodes;
 use crate::http::context::Api;
@@ -40,7 +39,7 @@ pub(crate) async fn get(
         Counter::ALL.iter().filter_map(|it| it.name().split('.').next()).collect();
     let known = own_sections.iter().fold(NODE_METRICS.to_owned(), |known, it| known + " " + it);
     let metrics = Metrics::parse(metrics, &known, &request)?;
-    let index_metrics = Metrics::parse(index_metrics, INDEX_METRICS, &request)?;
+    let index_metrics = Metrics::parse_for_indices(index_metrics, &request)?;
     request.params.admin_timeout()?;
     let levels = [("node", Level::Node), ("indices", Level::Indices), ("shards", Level::Shards)];
     let level = request.params.choice("level", &levels)?.unwrap_or(Level::Node);
