@@ -79,6 +79,21 @@ async fn each_document_is_copied_once_through_a_failover() {
 }
 
 #[tokio::test]
+async fn slices_copy_disjoint_parts_of_the_matches() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let mut client = cluster.client(0);
+    fill(&mut client, 200).await;
+    for id in 0..3 {
+        let query = json!({ "range": { "n": { "lt": 150 } } });
+        let source = json!({ "index": "from", "query": query, "slice": { "id": id, "max": 3 } });
+        let body = json!({ "source": source, "dest": { "index": "to" } });
+        let response = client.request(&format!("POST /_reindex {body}")).await.json;
+        assert!(response["created"].as_u64() > Some(20) && response["updated"] == 0, "{response}");
+    }
+    assert_eq!(client.request("GET /to/_count").await.json["count"], 150);
+}
+
+#[tokio::test]
 async fn large_documents_are_read_in_smaller_pages() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let mut client = cluster.client(0);

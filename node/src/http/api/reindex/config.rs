@@ -1,7 +1,8 @@
 //! Parses the body and the parameters of a reindex.
 
+use pawl_cluster::search::SLICE_QUERY;
 use pawl_proto::Script;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::http::api::by_query::{self, JobKind, JobOptions};
 use crate::http::api::document::{self, Projection};
@@ -111,6 +112,9 @@ impl Source {
         }
         search.0.retain(|_, value| !value.is_null());
 
+        if let Some(slice) = search.0.shift_remove("slice") {
+            restrict_to_slice(search, &slice)?;
+        }
         let names = take_list(search, "index")?.unwrap_or_default();
         let doc_types = take_list(search, "type")?.filter(|types| types != names::DEFAULT_TYPE);
         let filter: Map<_, _> = search.0.shift_remove_entry("_source").into_iter().collect();
@@ -128,7 +132,7 @@ impl Source {
             Some((key, _)) if NOT_FOR_REINDEX.contains(&key.as_str()) => {
                 Err(ApiError::validation_failed(format!("{key} is not supported in this context")))
             }
-            Some((key, _)) if ["slice", "runtime_mappings"].contains(&key.as_str()) => {
+            Some((key, _)) if key == "runtime_mappings" => {
                 Err(ApiError::unsupported(format!("[source.{key}] in a reindex")))
             }
             Some((key, value)) => Err(ApiError::invalid_structure(format!(
@@ -183,6 +187,24 @@ impl Destination {
         let doc_type = params.text("type")?.map(String::from);
         Ok(Self { index: index.into(), doc_type, must_be_alias, mode, routing })
     }
+}
+
+/// Limits the query to one of several disjoint parts of its matches, which a client copies with one
+/// request each.
+fn restrict_to_slice(search: &mut RawSearchBody, slice: &Value) -> Result<()> {
+    let mut params = Params::new(ParamLocation::Body("[slice]"), Vec::new());
+    params.add_values(slice.as_object().unwrap_or(&Map::new()))?;
+    // Any field gives disjoint slices that cover all the matches, and so does the id.
+    params.text("field")?;
+    let slice = params.number::<u32>("id")?.zip(params.number::<u32>("max")?);
+    params.finish()?;
+    let (id, max) = slice.filter(|(id, max)| id < max && *max > 1).ok_or_else(|| {
+        ApiError::illegal_argument("[slice] needs a [max] above 1, and an [id] below [max]")
+    })?;
+    let query = search.0.entry("query").or_insert(json!({ "match_all": {} }));
+    let filter = json!({ SLICE_QUERY: { "id": id, "max": max } });
+    *query = json!({ "bool": { "must": query.take(), "filter": filter } });
+    Ok(())
 }
 
 fn take_object(body: &mut RawSearchBody, name: &str) -> Result<Map<String, Value>> {
