@@ -73,7 +73,7 @@ impl ParsedSearch {
         let mut options = JsonOptions::new("search", &body)?;
         let request = Self {
             sort: Sort::parse(options.take("sort"))?,
-            aggregations: Aggregations::from_options(&mut options, true)?,
+            aggregations: Aggregations::from_options(&mut options)?,
             query: options.take("query").cloned(),
             post_filter: options.take("post_filter").cloned(),
             search_after: options.take("search_after").cloned(),
@@ -118,6 +118,7 @@ impl ParsedSearch {
             InnerHitsRequests::parse([&plan])?;
             has_details |= fetch::has_details(&plan);
         }
+        self.aggregations.for_each_query(|query| compiler.compile_root(query).map(drop))?;
         Ok(SearchDependencies {
             needs_aliases: compiler.queries_index.get(),
             lookups: compiler.missing_lookups,
@@ -146,11 +147,17 @@ impl ParsedSearch {
                 FunctionScorePlan { min_score, ..FunctionScorePlan::new(plan) }.into(),
             );
         }
+        let mut alias_filter = None;
         if !query.filters.is_empty() {
             let filters: Value = serde_json::from_slice(&query.filters).map_err(Error::parsing)?;
             let filters =
                 json::as_list(&filters).iter().map(|it| Ok((Occur::Filter, searcher.compile(it)?)));
-            let clauses = filters.chain([Ok((Occur::Must, plan))]).collect::<Result<_>>()?;
+            let mut clauses: Vec<_> = filters.collect::<Result<_>>()?;
+            alias_filter = Some(QueryPlan::Bool(BoolPlan {
+                clauses: clauses.clone(),
+                minimum_should_match: 0,
+            }));
+            clauses.push((Occur::Must, plan));
             plan = QueryPlan::Bool(BoolPlan { clauses, minimum_should_match: 0 });
         }
         let post_filter =
@@ -173,7 +180,12 @@ impl ParsedSearch {
             post_filter: post_filter.clone(),
             after: spec.after.clone().or(after.transpose()?),
             keys,
-            collector: Collector::new(&request.aggregations, mapping, index, is_cancelled)?,
+            collector: Collector::new(
+                &request.aggregations,
+                &searcher,
+                alias_filter,
+                query.partition_ordinal,
+            )?,
             with_scores: request.sort.needs_scores() || request.tracks_scores,
             tracks_max_score: request.tracks_scores && !request.sort.starts_with_relevance(),
             collapse: request

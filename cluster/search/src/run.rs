@@ -63,6 +63,7 @@ impl SearchExecution<'_> {
             ..
         } = self;
         let with_scores = self.with_scores && size > 0;
+        let computes_scores = with_scores || collector.needs_scores();
         let aggregates = !collector.is_empty();
         let tracks_max_score = self.tracks_max_score && with_scores;
         let visits_all = aggregates || tracks_max_score || self.terminate_after.is_some();
@@ -91,11 +92,11 @@ impl SearchExecution<'_> {
                 continue;
             }
 
-            let mut matcher = searcher.matcher(&plan, segment, with_scores.then_some(1.0))?;
+            let mut matcher = searcher.matcher(&plan, segment, computes_scores.then_some(1.0))?;
             let post_filter =
                 post_filter.as_ref().map(|plan| searcher.matcher(plan, segment, None));
             let mut post_filter = post_filter.transpose()?;
-            let mut aggregators = collector.for_segment(segment)?;
+            let mut aggregated = collector.for_segment(leaf, doc_base);
 
             for base in (0..segment.max_doc()).step_by(WINDOW_DOCS) {
                 searcher.check()?;
@@ -111,7 +112,7 @@ impl SearchExecution<'_> {
                 }
 
                 let mut mask = DocMask::from_bitset(&leaf.alive, base);
-                matcher.filter_window(base, &mut mask, with_scores.then_some(&mut *scores));
+                matcher.filter_window(base, &mut mask, computes_scores.then_some(&mut *scores));
 
                 // The aggregations also see what the post filter rejects.
                 let mut matched = mask;
@@ -128,8 +129,7 @@ impl SearchExecution<'_> {
                 }
 
                 if aggregates {
-                    matched.collect_docs(base, &mut docs);
-                    collector.collect(&mut aggregators, &docs)?;
+                    collector.collect(&mut aggregated, base, &matched, &scores);
                 }
                 total += u64::from(mask.count());
 
@@ -151,7 +151,7 @@ impl SearchExecution<'_> {
             }
 
             top_hits.finish_segment(segment_hits)?;
-            collector.finish_segment(aggregators)?;
+            collector.finish_segment(&aggregated)?;
             if terminated_early {
                 break;
             }
@@ -161,7 +161,7 @@ impl SearchExecution<'_> {
         Ok(SearchResult {
             hits: top_hits.finish(),
             total,
-            aggregations: collector.finish(),
+            aggregations: collector.finish()?,
             terminated_early: terminated_early.then_some(true),
             max_score,
             ..SearchResult::default()

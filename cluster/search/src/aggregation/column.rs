@@ -1,116 +1,271 @@
 //! Reads the values of a column for a batch of documents.
 
+use std::ops::Range;
+
 use tantivy::DocId;
 use tantivy::columnar::column_index::Set;
-use tantivy::columnar::{self, Cardinality, ColumnIndex};
+use tantivy::columnar::{self, BytesColumn, ColumnIndex};
 
-use super::merge::BucketKey;
+use super::aggregator::Shard;
+use super::doc_set::BATCH_DOCS;
+use super::field::Field;
 use crate::index::Column;
-use crate::limits::MAX_VALUE_BYTES;
-use crate::mapping::FieldKind;
-use crate::{Result, scalar};
+use crate::{Error, Result, Segment};
 
-/// What to do with a value that occurs several times in one document. A bucket counts it once, and
-/// a metric counts every occurrence.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Duplicates {
-    Skip,
-    Keep,
+const NANOS_PER_MILLI: i64 = 1_000_000;
+
+/// A dictionary is compressed in blocks, so reading this many consecutive terms takes little longer
+/// than reading one.
+pub(super) const PAGE_TERMS: usize = 512;
+
+/// Some values of the documents of a batch. Those of one document are together, in ascending order.
+#[derive(Default)]
+pub(super) struct Values {
+    /// The position in the batch of each value's document.
+    pub rows: Vec<u32>,
+    /// Codes or term ordinals.
+    codes: Vec<i64>,
+    /// Which entries stand for the field's `missing` value. Empty if none does.
+    is_missing: Vec<bool>,
+    /// Whether a document can have several values.
+    pub is_multi_valued: bool,
 }
 
-/// Calls `visit` with each document's index in `docs` and each of its codes or term ordinals, in
-/// ascending order. If `with_missing`, a document without a value is visited once with `None`.
-pub(super) fn for_each_value(
-    column: &Column,
-    docs: &[DocId],
-    with_missing: bool,
-    duplicates: Duplicates,
-    mut visit: impl FnMut(usize, Option<i64>) -> Result<()>,
-) -> Result<()> {
-    fn visit_column<T: Ord + Copy + Default + std::fmt::Debug + Send + Sync + 'static>(
-        column: &columnar::Column<T>,
-        docs: &[DocId],
-        with_missing: bool,
-        duplicates: Duplicates,
-        mut visit: impl FnMut(usize, Option<T>) -> Result<()>,
+impl Values {
+    /// Calls `visit` with the row and the code of each value, or `None` for the `missing` value.
+    #[inline]
+    pub fn for_each(&self, mut visit: impl FnMut(usize, Option<i64>) -> Result<()>) -> Result<()> {
+        let mut values = self.rows.iter().zip(&self.codes);
+        if self.is_missing.is_empty() {
+            return values.try_for_each(|(row, code)| visit(*row as usize, Some(*code)));
+        }
+        values.zip(&self.is_missing).try_for_each(|((row, code), is_missing)| {
+            visit(*row as usize, (!is_missing).then_some(*code))
+        })
+    }
+
+    /// Replaces the contents of `out` with the result of `convert` for each value.
+    #[inline]
+    pub fn map_into<T: Copy + Default>(
+        &self,
+        out: &mut Vec<T>,
+        mut convert: impl FnMut(Option<i64>) -> Result<T>,
     ) -> Result<()> {
-        let mut values = vec![T::default(); docs.len()];
-
-        // Exactly one value per document: the document id is also the row.
-        if column.get_cardinality() == Cardinality::Full {
-            column.values.get_vals(docs, &mut values);
-            return values
-                .into_iter()
-                .enumerate()
-                .try_for_each(|(at, value)| visit(at, Some(value)));
+        out.resize(self.codes.len(), T::default());
+        let mut pairs = out.iter_mut().zip(&self.codes);
+        if self.is_missing.is_empty() {
+            return pairs.try_for_each(|(out, code)| convert(Some(*code)).map(|it| *out = it));
         }
+        pairs.zip(&self.is_missing).try_for_each(|((out, code), is_missing)| {
+            convert((!is_missing).then_some(*code)).map(|it| *out = it)
+        })
+    }
 
-        // At most one value per document. Documents without one read row 0, so that a single bulk
-        // read still works, and their values are then discarded.
-        if let ColumnIndex::Optional(index) = &column.index
-            && column.values.num_vals() > 0
-        {
-            let rows: Vec<Option<u32>> =
-                docs.iter().map(|doc| index.rank_if_exists(*doc)).collect();
-            let filled: Vec<u32> = rows.iter().map(|row| row.unwrap_or(0)).collect();
-            column.values.get_vals(&filled, &mut values);
-            let found = rows.iter().zip(values).map(|(row, value)| row.map(|_| value)).enumerate();
-            return found
-                .filter(|(_, value)| value.is_some() || with_missing)
-                .try_for_each(|(at, value)| visit(at, value));
+    fn clear(&mut self) {
+        self.rows.clear();
+        self.codes.clear();
+        self.is_missing.clear();
+    }
+}
+
+/// Reads one field in one segment. The codes of a `date_nanos` are converted to milliseconds.
+pub(super) struct ValueReader {
+    pub column: Column,
+    has_missing: bool,
+    is_nanos: bool,
+    values: Values,
+    /// Buffers for the rows of the column, and for term ordinals.
+    column_rows: Vec<u32>,
+    ordinals: Vec<u64>,
+}
+
+impl Default for ValueReader {
+    fn default() -> Self {
+        Self {
+            column: Column::Empty,
+            has_missing: false,
+            is_nanos: false,
+            values: Values::default(),
+            column_rows: Vec::new(),
+            ordinals: Vec::new(),
         }
+    }
+}
 
-        // Otherwise, read one document at a time.
-        for (at, doc) in docs.iter().enumerate() {
-            values.clear();
-            values.extend(column.values_for_doc(*doc));
-            values.sort_unstable();
-            if duplicates == Duplicates::Skip {
-                values.dedup();
-            }
-            values.iter().try_for_each(|value| visit(at, Some(*value)))?;
-            if values.is_empty() && with_missing {
-                visit(at, None)?;
-            }
+impl ValueReader {
+    pub fn open(field: &Field, segment: &Segment) -> Result<Self> {
+        let column = if field.is_mapped { segment.column(&field.path)? } else { Column::Empty };
+        let has_missing = field.missing.is_some();
+        Ok(Self { column, has_missing, is_nanos: field.is_nanos, ..Self::default() })
+    }
+
+    /// Returns `(min, spread)` such that every value that is read lies in `min..=min + spread`.
+    pub fn min_and_spread(&self) -> (i64, u64) {
+        let (min, spread) = self.column.min_and_spread();
+        let max = self.convert(min.wrapping_add_unsigned(spread));
+        (self.convert(min), max.abs_diff(self.convert(min)))
+    }
+
+    /// Converts a code of the column to the value that is read.
+    pub fn convert(&self, code: i64) -> i64 {
+        if self.is_nanos { code / NANOS_PER_MILLI } else { code }
+    }
+
+    pub fn has_value(&self, doc: DocId) -> bool {
+        self.has_missing || self.index().is_some_and(|index| index.has_value(doc))
+    }
+
+    /// Calls `visit` with the values of `docs`: once, or several times if there are many.
+    pub fn read(
+        &mut self,
+        docs: &[DocId],
+        mut visit: impl FnMut(&Values) -> Result<()>,
+    ) -> Result<()> {
+        let mut next_row = 0;
+        while next_row < docs.len() {
+            next_row = self.find_rows(docs, next_row);
+            self.read_codes();
+            visit(&self.values)?;
         }
         Ok(())
     }
 
-    match column {
-        Column::Numeric(codes) => visit_column(codes, docs, with_missing, duplicates, visit),
-        Column::Terms(terms) => {
-            visit_column(terms.ords(), docs, with_missing, duplicates, |at, ord| {
-                visit(at, ord.map(u64::cast_signed))
-            })
+    fn index(&self) -> Option<&ColumnIndex> {
+        column_index(&self.column)
+    }
+
+    /// Finds the rows of the column that hold the values of `docs[start..]`. Returns the position
+    /// of the first document that was left for later.
+    fn find_rows(&mut self, docs: &[DocId], start: usize) -> usize {
+        let Self { values, column_rows, .. } = self;
+        values.clear();
+        column_rows.clear();
+        let index = column_index(&self.column);
+        values.is_multi_valued = matches!(index, Some(ColumnIndex::Multivalued(_)));
+        if let Some(ColumnIndex::Full) = index {
+            values.rows.extend(0..docs.len() as u32);
+            column_rows.extend(docs);
+            return docs.len();
         }
-        Column::Empty if with_missing => (0..docs.len()).try_for_each(|at| visit(at, None)),
-        Column::Empty => Ok(()),
+        for (row, doc) in docs.iter().enumerate().skip(start) {
+            if column_rows.len() >= 4 * BATCH_DOCS {
+                return row;
+            }
+            let found = match index {
+                Some(ColumnIndex::Optional(index)) => {
+                    index.rank_if_exists(*doc).map_or(0..0, |at| at..at + 1)
+                }
+                Some(index) => index.value_row_ids(*doc),
+                None => 0..0,
+            };
+            // A missing value reads row 0, so that one bulk read still works.
+            let is_missing = found.is_empty() && self.has_missing;
+            for column_row in if is_missing { 0..1 } else { found } {
+                column_rows.push(column_row);
+                values.rows.push(row as u32);
+                values.is_missing.extend(self.has_missing.then_some(is_missing));
+            }
+        }
+        docs.len()
+    }
+
+    fn read_codes(&mut self) {
+        let Values { rows, codes, is_multi_valued, .. } = &mut self.values;
+        match &self.column {
+            Column::Numeric(column) => read_rows(column, &self.column_rows, codes),
+            Column::Terms(terms) => {
+                read_rows(terms.ords(), &self.column_rows, &mut self.ordinals);
+                codes.extend(self.ordinals.iter().map(|ordinal| ordinal.cast_signed()));
+            }
+            Column::Empty => codes.resize(rows.len(), 0),
+        }
+        if self.is_nanos {
+            codes.iter_mut().for_each(|code| *code /= NANOS_PER_MILLI);
+        }
+        if *is_multi_valued {
+            let mut start = 0;
+            for document in rows.chunk_by(|one, other| one == other) {
+                codes[start..start + document.len()].sort_unstable();
+                start += document.len();
+            }
+        }
     }
 }
 
-/// Calls `visit` with the key of each code or term ordinal. `codes` must be in ascending order.
-pub(super) fn for_each_key(
-    column: &Column,
-    kind: &FieldKind,
-    codes: impl Iterator<Item = i64>,
-    mut visit: impl FnMut(BucketKey<'_>),
-) -> Result<()> {
-    match (column, kind) {
-        (Column::Terms(terms), _) => {
-            let ords: Vec<u64> = codes.map(i64::cast_unsigned).collect();
-            let mut bytes = 0;
-            terms.dictionary().sorted_ords_to_term_cb(&ords, |term| {
-                bytes += term.len();
-                if bytes <= MAX_VALUE_BYTES {
-                    visit(BucketKey::Term(term));
-                }
-            })?;
-            scalar::check_size_limit(bytes, "bucket keys")?;
-        }
-        (_, FieldKind::Number(numeric)) => {
-            codes.for_each(|code| visit(BucketKey::Value(numeric.decode(code))));
-        }
-        _ => {}
+fn column_index(column: &Column) -> Option<&ColumnIndex> {
+    match column {
+        Column::Numeric(codes) => Some(&codes.index),
+        Column::Terms(terms) => Some(&terms.ords().index),
+        Column::Empty => None,
     }
-    Ok(())
+}
+
+fn read_rows<T: PartialOrd + Copy + Default + std::fmt::Debug + 'static>(
+    column: &columnar::Column<T>,
+    rows: &[u32],
+    out: &mut Vec<T>,
+) {
+    out.resize(rows.len(), T::default());
+    let Some(first) = rows.first().filter(|_| column.values.num_vals() > 0) else { return };
+    // This does not stop at the first gap, so that it is vectorised.
+    let gaps = rows.iter().zip(*first..).fold(0, |gaps, (row, expected)| gaps | (row ^ expected));
+    if gaps == 0 {
+        column.values.get_range((*first).into(), out);
+    } else {
+        column.values.get_vals(rows, out);
+    }
+}
+
+/// Calls `visit` with the term of each of `ordinals`, which must be in ascending order.
+pub(super) fn for_each_term(
+    terms: &BytesColumn,
+    ordinals: impl Iterator<Item = usize>,
+    mut visit: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let ordinals: Vec<u64> = ordinals.map(|ordinal| ordinal as u64).collect();
+    let mut result = Ok(());
+    let has_all = terms.dictionary().sorted_ords_to_term_cb(&ordinals, |term| {
+        if result.is_ok() {
+            result = visit(term);
+        }
+    })?;
+    if has_all { result } else { Err(Error::unreadable("a column lacks one of its terms")) }
+}
+
+/// The ordinals of the page that contains `ordinal`.
+pub(super) fn page_of(terms: &BytesColumn, ordinal: usize) -> Range<usize> {
+    let first = ordinal - ordinal % PAGE_TERMS;
+    first..terms.num_terms().min(first + PAGE_TERMS)
+}
+
+/// Looks terms up by ordinal, in any order. Each page of the dictionary is decoded once.
+pub(super) struct TermLookup {
+    terms: BytesColumn,
+    /// The concatenated terms of each page, and the offsets at which they start and end.
+    pages: Vec<Option<(Vec<u8>, Vec<usize>)>>,
+}
+
+impl TermLookup {
+    /// Returns `None` unless the column holds terms.
+    pub fn new(column: &Column) -> Option<Self> {
+        let Column::Terms(terms) = column else { return None };
+        Some(Self { terms: terms.clone(), pages: vec![None; terms.num_terms() / PAGE_TERMS + 1] })
+    }
+
+    pub fn term(&mut self, ordinal: usize, shard: &Shard<'_>) -> Result<&[u8]> {
+        let (bytes, offsets) = match &mut self.pages[ordinal / PAGE_TERMS] {
+            Some(page) => page,
+            page => {
+                let mut bytes = Vec::new();
+                let mut offsets = vec![0];
+                for_each_term(&self.terms, page_of(&self.terms, ordinal), |term| {
+                    bytes.extend_from_slice(term);
+                    offsets.push(bytes.len());
+                    shard.charge_for_segment(term.len() + size_of::<usize>())
+                })?;
+                page.insert((bytes, offsets))
+            }
+        };
+        Ok(&bytes[offsets[ordinal % PAGE_TERMS]..offsets[ordinal % PAGE_TERMS + 1]])
+    }
 }

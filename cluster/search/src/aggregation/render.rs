@@ -1,131 +1,118 @@
-//! Renders the `aggregations` object of a response.
+//! Writes the `aggregations` object of a response, within the limits on its size.
+//!
+//! The JSON is written directly, because a tree of values would take many times its memory, and
+//! would change the spelling of numbers in the `_source` of a hit.
 
-use pawl_proto::{Bucket, PartialAggregation};
-use serde_json::{Map, Value};
+use serde::Serialize;
 
-use super::merge::{EMPTY_PARTIAL, merge};
-use super::{Aggregation, AggregationType, Aggregations, TermsAggregation};
-use crate::limits::MAX_BUCKETS;
-use crate::mapping::{FieldKind, NumericKind};
-use crate::{Error, Mapping, Result, scalar};
+use super::limits::MAX_RESPONSE_BYTES;
+use super::number_format::java_double;
+use crate::{Error, Result};
 
-type JsonObject = Map<String, Value>;
-
-struct Renderer<'a> {
-    mappings: &'a [&'a Mapping],
-    /// The `typed_keys` parameter, which prefixes each name with its type, as in `sterms#name`.
-    has_typed_keys: bool,
+pub(super) struct Renderer {
+    pub has_typed_keys: bool,
+    /// Whether the total of a `top_hits` is a number, rather than an object.
+    pub is_total_plain: bool,
+    max_buckets: usize,
     bucket_count: usize,
+    json: Vec<u8>,
 }
 
-impl Aggregations {
-    /// Merges the results of all partitions, and renders them. `mappings` are the mappings of the
-    /// searched indices.
-    pub fn render(
-        &self,
-        partition_results: Vec<Vec<PartialAggregation>>,
-        mappings: &[&Mapping],
-        has_typed_keys: bool,
-    ) -> Result<JsonObject> {
-        let mut merged = Vec::new();
-        partition_results.into_iter().for_each(|partials| merge(&mut merged, partials));
-        Renderer { mappings, has_typed_keys, bucket_count: 0 }.render_all(self, merged)
-    }
-}
-
-pub(super) fn too_many_buckets(limit: usize) -> Error {
-    let reason =
-        format!("Trying to create too many buckets. Must be less than or equal to: [{limit}].");
-    Error::invalid("too_many_buckets_exception", reason)
-}
-
-impl Renderer<'_> {
-    fn render_all(
-        &mut self,
-        aggregations: &Aggregations,
-        partials: Vec<PartialAggregation>,
-    ) -> Result<JsonObject> {
-        let partials = partials.into_iter().chain(std::iter::repeat(EMPTY_PARTIAL));
-        aggregations
-            .0
-            .iter()
-            .zip(partials)
-            .map(|(it, partial)| self.render_one(it, partial))
-            .collect()
+impl Renderer {
+    pub fn new(max_buckets: usize, has_typed_keys: bool, is_total_plain: bool) -> Self {
+        Self { has_typed_keys, is_total_plain, max_buckets, bucket_count: 0, json: Vec::new() }
     }
 
-    fn render_one(
-        &mut self,
-        aggregation: &Aggregation,
-        partial: PartialAggregation,
-    ) -> Result<(String, Value)> {
-        let kind = aggregation.kind(self.mappings)?;
-        let mut rendered = JsonObject::new();
-        rendered.extend(aggregation.meta.clone().map(|meta| ("meta".into(), meta)));
-        let type_name = match &aggregation.agg_type {
-            AggregationType::Metric(metric) => {
-                let value = metric.value(&partial);
-                let as_string =
-                    value.and_then(|value| format_as_string(aggregation, &kind, value as i64));
-                rendered.insert("value".into(), value.into());
-                rendered.extend(as_string.map(|as_string| ("value_as_string".into(), as_string)));
-                format!("{metric:?}").to_lowercase()
-            }
-            AggregationType::Terms(terms) => {
-                self.render_terms(aggregation, terms, &kind, partial, &mut rendered)?;
-                match *kind {
-                    FieldKind::Number(NumericKind::Float { .. } | NumericKind::Scaled { .. }) => {
-                        "dterms".into()
-                    }
-                    FieldKind::Number(_) => "lterms".into(),
-                    _ => "sterms".into(),
-                }
-            }
-        };
-        let name = &aggregation.name;
-        Ok((
-            if self.has_typed_keys { format!("{type_name}#{name}") } else { name.clone() },
-            rendered.into(),
-        ))
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.json
     }
 
-    fn render_terms(
-        &mut self,
-        aggregation: &Aggregation,
-        terms: &TermsAggregation,
-        kind: &FieldKind,
-        mut partial: PartialAggregation,
-        rendered: &mut JsonObject,
-    ) -> Result<()> {
-        partial.buckets.retain(|bucket| bucket.count >= terms.min_doc_count);
-        terms.keep_top(&mut partial, terms.size);
-        self.bucket_count += partial.buckets.len();
-        if self.bucket_count > MAX_BUCKETS {
-            return Err(too_many_buckets(MAX_BUCKETS));
+    /// Fails if the response has no room for this many more buckets.
+    pub fn check_room(&self, buckets: usize) -> Result<()> {
+        if self.bucket_count.saturating_add(buckets) <= self.max_buckets {
+            return Ok(());
         }
-        let buckets = partial.buckets.into_iter().map(|Bucket { key, count, sub_aggregations }| {
-            let as_string = scalar::as_integer(&key)
-                .and_then(|integer| format_as_string(aggregation, kind, integer as i64));
-            let mut bucket = JsonObject::from_iter([("key".into(), kind.render(&key))]);
-            bucket.extend(as_string.map(|as_string| ("key_as_string".into(), as_string)));
-            bucket.insert("doc_count".into(), count.into());
-            bucket.extend(self.render_all(&terms.sub_aggregations, sub_aggregations)?);
-            Ok(Value::from(bucket))
-        });
-        rendered.insert("doc_count_error_upper_bound".into(), partial.error.into());
-        rendered.insert("sum_other_doc_count".into(), partial.other_doc_count.into());
-        rendered.insert("buckets".into(), buckets.collect::<Result<_>>()?);
+        let reason = format!(
+            "Trying to create too many buckets. Must be less than or equal to: [{}]. This limit \
+             can be set by changing the [search.max_buckets] cluster level setting.",
+            self.max_buckets
+        );
+        Err(Error::invalid("too_many_buckets_exception", reason))
+    }
+
+    /// Writes the field `buckets`. It is an object if `is_keyed`, and `write` must then start each
+    /// bucket with a key.
+    pub fn buckets<T>(
+        &mut self,
+        buckets: &[T],
+        is_keyed: bool,
+        mut write: impl FnMut(&T, &mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.check_room(buckets.len())?;
+        self.bucket_count += buckets.len();
+        let write_all = |out: &mut Self| buckets.iter().try_for_each(|bucket| write(bucket, out));
+        self.key("buckets");
+        if is_keyed { self.object(write_all) } else { self.array(write_all) }
+    }
+
+    pub fn object(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.enclose(*b"{}", write)
+    }
+
+    pub fn array(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.enclose(*b"[]", write)
+    }
+
+    pub fn key(&mut self, name: &str) -> &mut Self {
+        self.value(name);
+        self.json.push(b':');
+        self
+    }
+
+    pub fn value(&mut self, value: impl Serialize) {
+        self.separate();
+        serde_json::to_writer(&mut self.json, &value).expect("writing to memory succeeds");
+    }
+
+    /// Writes a double, or null. JSON has no infinity or NaN, so those are written as strings.
+    pub fn real(&mut self, value: impl Into<Option<f64>>) {
+        match value.into() {
+            Some(value) if !value.is_finite() => self.value(java_double(value)),
+            value => self.value(value),
+        }
+    }
+
+    /// Writes a field if it has a value.
+    pub fn optional(&mut self, name: &str, value: Option<impl Serialize>) {
+        if let Some(value) = value {
+            self.key(name).value(value);
+        }
+    }
+
+    pub fn raw(&mut self, json: &[u8]) {
+        self.separate();
+        self.json.extend_from_slice(json);
+    }
+
+    fn enclose(
+        &mut self,
+        [open, close]: [u8; 2],
+        write: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.raw(&[open]);
+        write(self)?;
+        self.json.push(close);
+        if self.json.len() > MAX_RESPONSE_BYTES {
+            return Err(Error::illegal(format!(
+                "the aggregations of a response may have at most {MAX_RESPONSE_BYTES} bytes"
+            )));
+        }
         Ok(())
     }
-}
 
-/// Formats a date or a boolean for `key_as_string` or `value_as_string`.
-fn format_as_string(aggregation: &Aggregation, kind: &FieldKind, integer: i64) -> Option<Value> {
-    match kind {
-        FieldKind::Number(NumericKind::Date(field_format)) => {
-            Some(aggregation.format.as_ref().unwrap_or(field_format).print(integer).into())
+    fn separate(&mut self) {
+        if !matches!(self.json.last(), None | Some(b'{' | b'[' | b':')) {
+            self.json.push(b',');
         }
-        FieldKind::Number(NumericKind::Boolean) => Some((integer != 0).to_string().into()),
-        _ => None,
     }
 }

@@ -3,8 +3,11 @@
 //! A sketch divides the range of a column's codes into bins of equal width, and stores each
 //! document's bin in one byte. A document in a bin that lies entirely inside or outside the query's
 //! range is decided from that byte. The column is read only for documents in the two boundary bins.
+//!
+//! For histograms, a sketch also holds the column's rows in the order of their codes.
 
 use std::ops::RangeInclusive;
+use std::sync::OnceLock;
 
 use tantivy::DocId;
 use tantivy::columnar::{Cardinality, Column};
@@ -20,6 +23,7 @@ pub(crate) struct ColumnSketch {
     codes: RangeInclusive<i64>,
     shift: u32,
     bins: Vec<[u8; DOCS_PER_WORD]>,
+    sorted_rows: OnceLock<Vec<u32>>,
 }
 
 impl ColumnSketch {
@@ -33,7 +37,7 @@ impl ColumnSketch {
         let codes = column.min_value()..=column.max_value();
         let code_spread = codes.end().abs_diff(*codes.start());
         let shift = (0..u64::BITS).find(|shift| code_spread >> shift < MISSING_BIN.into())?;
-        let mut sketch = Self { codes, shift, bins: Vec::new() };
+        let mut sketch = Self { codes, shift, bins: Vec::new(), sorted_rows: OnceLock::new() };
         let bin_of_doc = |doc: DocId| {
             let code = (doc < column.num_docs()).then(|| column.first(doc)).flatten();
             code.map_or(MISSING_BIN, |code| sketch.bin(code))
@@ -63,6 +67,16 @@ impl ColumnSketch {
         self.bins[first as usize / DOCS_PER_WORD..]
             .iter()
             .map(move |bins| (bins_in_range(bins, certain), bins_in_range(bins, (low, high + 1))))
+    }
+
+    /// Returns the rows of `column`, the sketch's own, in ascending order of their codes. They are
+    /// sorted on first use.
+    pub fn sorted_rows(&self, column: &Column<i64>) -> &[u32] {
+        self.sorted_rows.get_or_init(|| {
+            let mut rows: Vec<(i64, u32)> = column.values.iter().zip(0..).collect();
+            rows.sort_unstable();
+            rows.iter().map(|(_, row)| *row).collect()
+        })
     }
 
     fn bin(&self, code: i64) -> u8 {
