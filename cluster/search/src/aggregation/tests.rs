@@ -58,7 +58,7 @@ fn any_partial(depth: u32) -> BoxedStrategy<PartialAggregation> {
         _ => prop::collection::vec(any_partial(depth - 1), 0..6).boxed(),
     };
     let scalars = || prop::collection::vec(any_scalar(), 0..3);
-    let bucket = (any_scalar(), any(), subs, scalars()).prop_map(
+    let bucket = (any_scalar(), any::<u64>(), subs, scalars()).prop_map(
         |(key, count, sub_aggregations, composite_key)| Bucket {
             key,
             count,
@@ -66,7 +66,7 @@ fn any_partial(depth: u32) -> BoxedStrategy<PartialAggregation> {
             composite_key,
         },
     );
-    let hit = (scalars(), any()).prop_map(|(sort, score)| TopHit {
+    let hit = (scalars(), any::<Option<f32>>()).prop_map(|(sort, score)| TopHit {
         hit: Hit { sort, score, ..Hit::default() },
         json: "{}".into(),
     });
