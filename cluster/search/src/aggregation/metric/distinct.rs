@@ -4,9 +4,10 @@
 //! HLL of Apache DataSketches would not: its estimate depends on the order of the values, and so on
 //! the layout of the segments. Nor is it exact for small sets.
 
-use std::collections::HashSet;
-
 use pawl_proto::PartialAggregation;
+
+#[expect(clippy::disallowed_types, reason = "no result depends on the order of the hashes")]
+type Hashes = std::collections::HashSet<u64, foldhash::fast::RandomState>;
 
 /// How many distinct values are counted exactly, and how many registers estimate more.
 #[derive(Clone, Copy)]
@@ -26,7 +27,7 @@ impl Precision {
 }
 
 pub(super) enum DistinctCounter {
-    Exact(HashSet<u64, foldhash::fast::RandomState>),
+    Exact(Hashes),
     /// The first bits of a hash choose a register, which holds the highest *rank* so far: the
     /// position of the first set bit in the rest of the hash.
     Registers(Vec<u8>),
@@ -34,7 +35,7 @@ pub(super) enum DistinctCounter {
 
 impl Default for DistinctCounter {
     fn default() -> Self {
-        Self::Exact(HashSet::default())
+        Self::Exact(Hashes::default())
     }
 }
 

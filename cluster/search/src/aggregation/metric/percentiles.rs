@@ -166,9 +166,7 @@ impl Aggregator for PercentilesAggregator {
 
     fn results(&mut self, parents: &[u32], shard: &Shard<'_>) -> Result<Vec<PartialAggregation>> {
         let result = |parent: &u32| match self.distributions.get_mut(*parent as usize) {
-            Some(quantiles) => {
-                shard.charge(quantiles.size_bytes()).map(|()| quantiles.to_partial())
-            }
+            Some(quantiles) => shard.charge(quantiles.size_bytes()).map(|()| quantiles.serialize()),
             None => Ok(PartialAggregation::default()),
         };
         parents.iter().map(result).collect()

@@ -38,7 +38,7 @@ impl Quantiles {
         }
     }
 
-    pub fn to_partial(&mut self) -> PartialAggregation {
+    pub fn serialize(&mut self) -> PartialAggregation {
         let mut partial = PartialAggregation::default();
         match self {
             Self::Exact(values) => {
@@ -113,7 +113,7 @@ mod tests {
     fn partial(values: impl Iterator<Item = f64>) -> PartialAggregation {
         let mut quantiles = Quantiles::default();
         values.for_each(|value| quantiles.insert(value, K));
-        quantiles.to_partial()
+        quantiles.serialize()
     }
 
     #[test]
