@@ -28,7 +28,9 @@ impl Catalog {
             None => MergeRule::Legacy,
         };
         let templates = self.templates_for(name, is_hidden);
-        let (mut create, _) = compose(name, &templates, request, rule)?;
+        let (mut create, mapping) = compose(name, &templates, request, rule)?;
+        // A template alone need not pass this check, since the request may supply the fields.
+        mapping.check_index_sort().map_err(|it| Reason::Incompatible(it.into()))?;
         create.configuration_version = Some(self.configuration.version);
         Ok(create)
     }
@@ -86,6 +88,7 @@ fn compose(
 
 /// Sets the declared fields of a new index, whose settings must already be in place.
 fn declare(index: &mut Index, fields: &Map<String, Value>) -> pawl_search::Result<Mapping> {
+    SearchSettings::check(&index.settings.raw)?;
     let settings = SearchSettings::from_raw(&index.settings.raw);
     let mut declared = Map::new();
     extend_mapping(&mut declared, fields, None)?;

@@ -19,6 +19,7 @@ pub(crate) mod templates;
 
 use std::time::Duration;
 
+use pawl_cluster::limits::MAX_DEFINITION_BYTES;
 use pawl_cluster::search::is_typed_mapping;
 use pawl_cluster::{Catalog, RequestFailure};
 use pawl_proto::admin_request::Change;
@@ -76,6 +77,13 @@ pub(crate) async fn update_settings(
     let deadline = Deadline::after(timeout);
     let catalog = resolve::fresh_catalog(api, names, timeout).await?;
     let indices = indices_options.resolve_indices(api, &catalog, names)?;
+    if parsed.changes_analysis_limits() {
+        for index in &indices {
+            let update = parsed.clone();
+            let current = index.settings.raw.clone();
+            api.workers.run(MAX_DEFINITION_BYTES, move || update.check_analysis(&current)).await?;
+        }
+    }
     let change = |index: &Index| {
         let mut names = parsed.names.clone();
         let values = parsed.values.clone();

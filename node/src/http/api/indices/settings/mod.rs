@@ -6,8 +6,10 @@
 pub(super) mod nesting;
 mod render;
 
+use std::collections::BTreeMap;
+
 use pawl_cluster::limits::{MAX_INDEX_SETTINGS, MAX_REPLICAS, MAX_SHARDS_PER_INDEX};
-use pawl_cluster::search::matches_pattern;
+use pawl_cluster::search::{SearchSettings, matches_pattern};
 use pawl_proto::{IndexSettings, ReplicaRange};
 use serde_json::{Map, Value};
 
@@ -88,7 +90,7 @@ const UNSUPPORTED_SETTINGS: &[(&str, &[&str])] = &[
 const READ_ONLY_SETTINGS: &str = "creation_date provided_name uuid version history resize";
 
 /// The settings in a request.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct ParsedSettings {
     pub shards: Option<u32>,
     pub values: IndexSettings,
@@ -134,6 +136,22 @@ impl ParsedSettings {
         }
     }
 
+    pub fn changes_analysis_limits(&self) -> bool {
+        self.names.iter().any(|name| ["max_ngram_diff", "max_shingle_diff"].contains(&&**name))
+    }
+
+    /// Rejects an update that would make an index's analyzers invalid, by lowering a limit that
+    /// they exceed. This builds the analyzers, so it can take long.
+    pub fn check_analysis(&self, current: &BTreeMap<String, String>) -> Result<()> {
+        let mut updated = current.clone();
+        updated.retain(|name, _| !self.names.contains(name));
+        updated.extend(self.values.raw.clone());
+        match SearchSettings::check(&updated) {
+            Err(error) if SearchSettings::check(current).is_ok() => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
     pub fn changes_blocks(&self) -> bool {
         self.names.iter().any(|name| name.starts_with("blocks."))
     }
@@ -153,7 +171,15 @@ impl ParsedSettings {
             millis.ok_or_else(|| parse_error("a number and a unit, such as 60s".into()))
         };
         let flag = || value.parse().map_err(|_| parse_error("true or false".into()));
+        let each_one_of = |choices: [&str; 2]| {
+            let items = serde_json::from_str(value).unwrap_or(vec![value.to_owned()]);
+            let is_valid = items.iter().all(|it| choices.contains(&&*it.to_lowercase()));
+            is_valid.then_some(()).ok_or_else(|| parse_error(choices.join(" or ")))
+        };
         match name {
+            "sort.order" => each_one_of(["asc", "desc"])?,
+            "sort.mode" => each_one_of(["min", "max"])?,
+            "sort.missing" => each_one_of(["_first", "_last"])?,
             SHARDS => self.shards = Some(count(1, MAX_SHARDS_PER_INDEX)?),
             "number_of_replicas" => self.values.replicas = Some(count(0, MAX_REPLICAS)?),
             "gc_deletes" => self.values.gc_deletes_ms = Some(millis()?),
@@ -178,7 +204,7 @@ impl ParsedSettings {
                 if LIMIT_SETTINGS.contains(&name) {
                     count(0, i32::MAX.cast_unsigned())?;
                 }
-                pawl_cluster::search::SearchSettings::default().set(name, value)?;
+                SearchSettings::default().set(name, value)?;
             }
         }
         Ok(())
