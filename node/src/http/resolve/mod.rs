@@ -252,13 +252,15 @@ fn is_match_all(name: &str) -> bool {
 
 /// Rejects an expression that is too broad for a deletion. By default that is one which matches
 /// every index, so that one request cannot delete them all by accident.
-pub(super) fn check_destructive(catalog: &Catalog, names: &str) -> Result<()> {
-    let is_too_broad = |name| match catalog.cluster_setting("action.destructive_requires_name") {
-        Some("true") => is_pattern(name),
-        Some(_) => false,
-        None => is_match_all(name),
-    };
-    if split_names(names).next().is_none() || split_names(names).any(is_too_broad) {
+pub(super) fn check_destructive(api: &Api, catalog: &Catalog, names: &str) -> Result<()> {
+    let is_too_broad =
+        |name: &str| match catalog.cluster_setting("action.destructive_requires_name") {
+            Some("true") => is_pattern(name),
+            Some(_) => false,
+            None => is_match_all(name),
+        };
+    let names: Vec<_> = split_names(names).map(|it| date_math(api, it)).collect::<Result<_>>()?;
+    if names.is_empty() || names.iter().any(|name| is_too_broad(name)) {
         return Err(ApiError::illegal_argument(
             "Wildcard expressions or all indices are not allowed",
         ));

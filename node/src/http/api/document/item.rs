@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use pawl_cluster::{DocumentRequest, IndexTarget};
+use pawl_cluster::{Client, DocumentRequest, IndexTarget};
 use pawl_proto::operation::{Action, Condition};
 use pawl_proto::{FencingToken, Get, Operation};
 
@@ -12,7 +12,7 @@ use super::condition::{ConditionParams, OperationKind};
 use crate::http::context::Api;
 use crate::http::resolve;
 use crate::http::wire::error::{ApiError, Result};
-use crate::http::wire::names::{DEFAULT_TYPE, check_length};
+use crate::http::wire::names::{self, DEFAULT_TYPE, check_length};
 use crate::http::wire::params::Params;
 use crate::http::wire::resource::UrlParts;
 
@@ -78,6 +78,10 @@ impl RequestItem {
             );
         let mut item = Self::new(url, condition, projection.or_full_source())?;
         item.evaluate_date_math(api)?;
+        // A read with a fence creates its index, in order to record the fence.
+        if fence.is_some() {
+            item.check_index_name(&api.client)?;
+        }
         let request = item.to_request(routing, fence, Action::Get(Get { any_type }))?;
         Ok((item, request))
     }
@@ -88,6 +92,12 @@ impl RequestItem {
             self.index = name.into();
         }
         Ok(())
+    }
+
+    /// An alias may contain upper-case letters, but an index that the request would create may not.
+    pub fn check_index_name(&self, client: &Client) -> Result<()> {
+        names::check_index_name(&self.index)
+            .or_else(|it| if client.catalog().is_alias(&self.index) { Ok(()) } else { Err(it) })
     }
 
     /// Estimates the memory that the item's strings use. Each is held three times: here, in the

@@ -20,7 +20,7 @@ use crate::http::api::scripts::ScriptResolver;
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result};
 use crate::http::wire::json;
-use crate::http::wire::names::{self, DEFAULT_TYPE};
+use crate::http::wire::names::DEFAULT_TYPE;
 use crate::http::wire::params::Params;
 use crate::http::wire::resource::UrlParts;
 
@@ -227,11 +227,7 @@ impl DocumentWrite {
     }
 
     fn check_names(&self, client: &Client) -> Result<()> {
-        // An alias may contain upper-case letters, but an index that this write would create may
-        // not.
-        let name = &self.item.index;
-        names::check_index_name(name)
-            .or_else(|it| if client.catalog().is_alias(name) { Ok(()) } else { Err(it) })?;
+        self.item.check_index_name(client)?;
         if let Some(name) = &self.item.doc_type
             && name != DEFAULT_TYPE
             && (name.is_empty() || name.starts_with('_'))

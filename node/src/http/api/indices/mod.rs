@@ -49,7 +49,7 @@ pub(crate) async fn delete(
     let (timeout, indices_options) = common_params(&mut request)?;
     request.finish_without_body()?;
     let catalog = resolve::fresh_catalog(api, names, timeout).await?;
-    resolve::check_destructive(&catalog, names)?;
+    resolve::check_destructive(api, &catalog, names)?;
     let indices_options = IndicesOptions { allow_aliases: false, ..indices_options };
     let indices = indices_options.resolve_indices(api, &catalog, names)?;
     let acknowledged = change_each(api, &indices, timeout, |it| Change::DeleteIndex(it.id)).await?;

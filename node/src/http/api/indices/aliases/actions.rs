@@ -67,7 +67,7 @@ impl AliasPlan {
                 }
             }
             "remove_index" => {
-                resolve::check_destructive(catalog, &expression)?;
+                resolve::check_destructive(api, catalog, &expression)?;
                 if let Some(key) = options.keys().next() {
                     let reason = format!("[remove_index] unknown field [{key}]");
                     return Err(ApiError::malformed_body(reason));
