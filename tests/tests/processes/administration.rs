@@ -39,6 +39,21 @@ async fn templates_and_rollovers_extend_no_privilege() {
 }
 
 #[tokio::test]
+async fn cat_tables_are_selected_sorted_and_formatted() {
+    let cluster = Cluster::start(PAWL, 3, &[]).await;
+    replay_on(&cluster, include_str!("transcripts/administration/cat.txt")).await;
+    let text = async |path: &str| cluster.client(0).request(&format!("GET {path}")).await.text;
+    assert_eq!(text("/_cat/indices?v&h=i,pri&s=p:desc").await, "i     pri\nwide  10\nsmall 2\n");
+    assert!(text("/_cat/aliases?help").await.starts_with("alias          | a "));
+    assert!(text("/_cat").await.contains("/_cat/templates/{name}\n"));
+
+    let size =
+        async |unit| text(&format!("/_cat/indices/small?h=pri.store.size&bytes={unit}")).await;
+    assert!(size("b").await.trim().parse::<u64>().unwrap() > 0);
+    assert_eq!(size("gb").await, "0\n");
+}
+
+#[tokio::test]
 async fn templates_and_settings_survive_a_restart_and_a_restore() {
     const WRITTEN: &str = r#"
 PUT /_component_template/shards {"template":{"settings":{"number_of_shards":2}}}

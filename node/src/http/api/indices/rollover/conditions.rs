@@ -1,11 +1,10 @@
 //! The conditions of a rollover, which is due when any `max_*` and every `min_*` condition holds.
 
-use std::collections::BTreeMap;
-
 use pawl_cluster::{ClusterStatus, RequestFailure};
 use pawl_proto::Index;
 use serde_json::Value;
 
+use crate::http::api::cluster::stats::{IndexStatistics, index_statistics};
 use crate::http::api::indices::definition::JsonObject;
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result};
@@ -16,7 +15,10 @@ use crate::http::wire::params::parse_duration;
 enum Measure {
     AgeMs,
     Docs,
+    /// The size of the primaries.
+    Bytes,
     LargestShardDocs,
+    LargestShardBytes,
 }
 
 #[derive(Debug)]
@@ -52,14 +54,25 @@ impl Conditions {
         index: &Index,
     ) -> Result<(bool, JsonObject)> {
         let needs_statistics = self.0.iter().any(|it| it.measure != Measure::AgeMs);
-        let docs = if needs_statistics { shard_docs(api, index).await? } else { Vec::new() };
-        let lock_documents = status.lock_documents.get(&index.id).copied().unwrap_or(0);
+        let mut statistics = IndexStatistics::default();
+        if needs_statistics {
+            statistics = index_statistics(api, status, &[index])
+                .await?
+                .remove(&index.id)
+                .unwrap_or_default();
+        }
+        if statistics.missing_primaries() > 0 {
+            return Err(RequestFailure::NoPrimary.into());
+        }
+        let primaries = || statistics.copies().filter(|it| it.is_primary).map(|it| it.totals);
         let now_ms = api.client.wall_ms();
         let holds = |condition: &Condition| {
             let value = match condition.measure {
                 Measure::AgeMs => now_ms.saturating_sub(index.created_ms),
-                Measure::Docs => lock_documents + docs.iter().sum::<u64>(),
-                Measure::LargestShardDocs => docs.iter().copied().max().unwrap_or(0),
+                Measure::Docs => statistics.primaries().docs,
+                Measure::Bytes => statistics.primaries().bytes,
+                Measure::LargestShardDocs => primaries().map(|it| it.docs).max().unwrap_or(0),
+                Measure::LargestShardBytes => primaries().map(|it| it.bytes).max().unwrap_or(0),
             };
             value >= condition.threshold
         };
@@ -78,11 +91,14 @@ impl Condition {
             Some("age") => (Measure::AgeMs, "a number and a unit, such as 7d"),
             Some("docs") => (Measure::Docs, "a whole number"),
             Some("primary_shard_docs") => (Measure::LargestShardDocs, "a whole number"),
+            Some("size") => (Measure::Bytes, "a size, such as 50gb"),
+            Some("primary_shard_size") => (Measure::LargestShardBytes, "a size, such as 50gb"),
             _ => return Err(ApiError::unsupported(format!("the rollover condition [{name}]"))),
         };
         let threshold = match measure {
             Measure::AgeMs => parse_duration(&text).map(|age| age.as_millis() as u64),
             Measure::Docs | Measure::LargestShardDocs => text.parse().ok(),
+            Measure::Bytes | Measure::LargestShardBytes => parse_bytes(&text),
         };
         let threshold = threshold.ok_or_else(|| {
             ApiError::illegal_argument(format!(
@@ -94,10 +110,12 @@ impl Condition {
     }
 }
 
-/// The number of documents in each shard. Fails if a primary does not report it.
-async fn shard_docs(api: &Api, index: &Index) -> Result<Vec<u64>> {
-    let copies = api.client.collect_stats().await?.into_values().flat_map(|node| node.copies);
-    let docs: BTreeMap<_, _> = copies.map(|it| (it.copy, it.docs)).collect();
-    let primaries = index.shards.iter().map(|shard| docs.get(&shard.primary.copy).copied());
-    Ok(primaries.collect::<Option<_>>().ok_or(RequestFailure::NoPrimary)?)
+/// Parses a size such as `50gb` or `1.5m`.
+fn parse_bytes(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic())?);
+    let is_unit = |prefix: &&str| unit == *prefix || unit.strip_suffix('b') == Some(prefix);
+    let exponent = ["", "k", "m", "g", "t", "p"].iter().position(is_unit)?;
+    let number = number.trim().parse::<f64>().ok().filter(|it| *it >= 0.0)?;
+    Some((number * (1u64 << (10 * exponent)) as f64) as u64)
 }
