@@ -95,7 +95,7 @@ fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason
     if catalog.shards().count() + shards as usize > MAX_CLUSTER_SHARDS {
         return Err(Reason::TooManyShards(MAX_CLUSTER_SHARDS as u64));
     }
-    cluster_settings::check_shards_per_node(catalog, &index, shards)?;
+    cluster_settings::check_new_index(catalog, &index, shards)?;
 
     let mut load = NodeLoad::of(catalog);
     let copies = catalog.target_copies(&index);

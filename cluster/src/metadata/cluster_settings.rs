@@ -10,6 +10,8 @@ use super::Catalog;
 use super::admin::invalid;
 use crate::limits::MAX_CLUSTER_SETTING_BYTES;
 
+const ALLOCATION: &str = "cluster.routing.allocation.enable";
+
 impl Catalog {
     /// The value of a cluster setting, unless it has its default. A transient value overrides a
     /// persistent one.
@@ -52,7 +54,7 @@ impl Catalog {
 
     /// Whether existing shards may get new copies.
     pub(crate) fn allows_allocation(&self) -> bool {
-        self.cluster_setting("cluster.routing.allocation.enable").is_none_or(|it| it == "all")
+        self.cluster_setting(ALLOCATION).is_none_or(|it| it == "all")
     }
 
     /// Whether copies and primaries may be moved just to balance the load.
@@ -90,15 +92,22 @@ pub(super) fn check_limits(configuration: &Configuration) -> Result<(), Reason> 
     Ok(())
 }
 
+/// Checks that the settings allow a new index. They do not apply to the internal indices.
+pub(super) fn check_new_index(catalog: &Catalog, index: &Index, shards: u32) -> Result<(), Reason> {
+    if index.id.is_internal() {
+        return Ok(());
+    }
+    if catalog.cluster_setting(ALLOCATION) == Some("none") {
+        let reason = format!("no index can be created while [{ALLOCATION}] is [none]");
+        return Err(Reason::Malformed(reason));
+    }
+    check_shards_per_node(catalog, index, shards)
+}
+
 /// Checks that a new index stays within `cluster.max_shards_per_node`, which counts replicas too.
-pub(super) fn check_shards_per_node(
-    catalog: &Catalog,
-    index: &Index,
-    shards: u32,
-) -> Result<(), Reason> {
+fn check_shards_per_node(catalog: &Catalog, index: &Index, shards: u32) -> Result<(), Reason> {
     let setting = catalog.cluster_setting("cluster.max_shards_per_node");
-    let per_node = setting.and_then(|it| it.parse::<usize>().ok());
-    let Some(per_node) = per_node.filter(|_| !index.id.is_internal()) else { return Ok(()) };
+    let Some(per_node) = setting.and_then(|it| it.parse::<usize>().ok()) else { return Ok(()) };
     let limit = per_node.saturating_mul(catalog.non_leaving_members().count());
     let open: usize =
         catalog.indices().map(|it| it.shards.len() * catalog.configured_copies(it)).sum();

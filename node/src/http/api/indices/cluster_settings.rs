@@ -38,7 +38,10 @@ const SETTINGS: [(&str, Values); 9] = [
     ("action.destructive_requires_name", FLAG),
     ("cluster.max_shards_per_node", Values::Count(1)),
     ("cluster.metadata.*", Values::Any),
-    ("cluster.routing.allocation.enable", Values::OneOf(&["all", "primaries", "new_primaries"])),
+    (
+        "cluster.routing.allocation.enable",
+        Values::OneOf(&["all", "primaries", "new_primaries", "none"]),
+    ),
     ("cluster.routing.rebalance.enable", Values::OneOf(&["all", "none"])),
     ("search.allow_expensive_queries", FLAG),
     ("search.max_buckets", Values::Count(0)),

@@ -7,7 +7,6 @@ use pawl_cluster::search::matches_pattern;
 use serde_json::Value;
 
 use super::cell::{Row, Units};
-use crate::columns;
 use crate::http::wire::error::{ApiError, Result, abbreviate};
 use crate::http::wire::request::Request;
 use crate::http::wire::response::ApiResponse;
@@ -150,7 +149,7 @@ impl Layout {
     pub fn help(&self) -> ApiResponse {
         let lines =
             self.columns.iter().map(|it| vec![it.name, "|", it.aliases, "|", it.description]);
-        ApiResponse::text(columns::align(&lines.collect::<Vec<_>>(), " "))
+        ApiResponse::text(align(&lines.collect::<Vec<_>>()))
     }
 
     /// Renders rows that have a cell for every column of the table.
@@ -176,8 +175,21 @@ impl Layout {
         let lines =
             rows.iter().map(|row| row.iter().map(|it| it.as_deref().unwrap_or("")).collect());
         let header = self.has_header.then(|| names().collect());
-        ApiResponse::text(columns::align(&header.into_iter().chain(lines).collect::<Vec<_>>(), " "))
+        ApiResponse::text(align(&header.into_iter().chain(lines).collect::<Vec<_>>()))
     }
+}
+
+/// Pads every cell but the last of its line. As in Elasticsearch, an empty last cell still follows
+/// a space, so every line has the same separators.
+fn align(lines: &[Vec<&str>]) -> String {
+    let padded = lines.first().map_or(0, |line| line.len().saturating_sub(1));
+    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
+    let widths: Vec<usize> = (0..padded).filter_map(width).collect();
+    let cells = lines.iter().flat_map(|line| {
+        let cells = line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$} "));
+        cells.chain([format!("{}\n", line.last().unwrap_or(&""))])
+    });
+    cells.collect()
 }
 
 /// Whether the first media type that the client accepts is JSON.
