@@ -116,13 +116,10 @@ async fn settings_cannot_pile_up_past_their_limit_or_be_parsed_twice() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let mut http = cluster.client(0);
     let text = r#"[{"$serde_json::private::RawValue":"1"}]"#;
-    http.request(&format!(
-        "PUT /a {}",
-        json!({"settings": {"analysis.x": text, "analysis.y": [1]}})
-    ))
-    .await;
+    http.request(&format!("PUT /a {}", json!({"settings": {"merge.x": text, "merge.y": [1]}})))
+        .await;
     let stored = http.request("GET /a/_settings").await.json;
-    assert_eq!(stored["a"]["settings"]["index"]["analysis"], json!({"x": text, "y": ["1"]}));
+    assert_eq!(stored["a"]["settings"]["index"]["merge"], json!({"x": text, "y": ["1"]}));
     for (batch, status) in [("p", 200), ("q", 400)] {
         let settings: Value =
             (0..600).map(|number| (format!("merge.{batch}{number}"), 1)).collect();
