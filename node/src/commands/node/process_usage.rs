@@ -1,4 +1,5 @@
 //! Asks the operating system about this process and its machine, for the node's statistics.
+#![expect(clippy::disallowed_methods, reason = "a simulated node has no process to measure")]
 
 use std::fs;
 use std::path::{Path, PathBuf};
