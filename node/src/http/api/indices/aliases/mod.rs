@@ -57,13 +57,16 @@ pub(crate) async fn get<'a>(
 
     let is_missing =
         |name: &&str| !is_pattern(name) && indices.iter().all(|it| !it.aliases.contains_key(*name));
-    let missing: Vec<&str> =
+    let mut missing: Vec<&str> =
         items.iter().filter(|it| it.1).map(|it| it.0).filter(is_missing).collect();
     // HEAD tests for existence and has no body, so an empty result must return 404.
     if missing.is_empty() && !(body.is_empty() && request.head.method == hyper::Method::HEAD) {
         return Ok(ApiResponse::ok(&body.into()));
     }
-    body.insert("error".into(), format!("alias [{}] missing", missing.join(",")).into());
+    missing.sort_unstable();
+    missing.dedup();
+    let noun = if missing.len() > 1 { "aliases" } else { "alias" };
+    body.insert("error".into(), format!("{noun} [{}] missing", missing.join(",")).into());
     body.insert("status".into(), 404.into());
     Ok(ApiResponse::json(StatusCode::NOT_FOUND, &body.into()))
 }
