@@ -156,13 +156,13 @@ impl<'a> Translator<'a> {
     fn group(&mut self) -> Result<()> {
         let outer = self.flags;
         let rest = self.rest.as_str();
-        if !rest.strip_prefix('?').is_some_and(|it| !it.starts_with([':', '=', '!', '<', '>'])) {
+        if rest.strip_prefix('?').is_none_or(|it| it.starts_with([':', '=', '!', '<', '>'])) {
             self.outer_flags.push(outer);
             self.output.push('(');
             return Ok(());
         }
         let mut value = true;
-        while let Some(letter) = self.rest.next() {
+        for letter in self.rest.by_ref() {
             match letter {
                 '?' => {}
                 '-' => value = false,

@@ -18,6 +18,10 @@ use crate::stream::{Run, Size, Stream, Term};
 
 const SYNONYM: &str = "SYNONYM";
 
+/// A word of a synonym. If it is the only one, it comes with the end offset and the position length
+/// of the phrase that it replaces.
+type PendingWord<'a> = (&'a str, Option<(usize, u32)>);
+
 pub(crate) struct Synonyms {
     rules: Rules,
     largest_output: Size,
@@ -97,9 +101,8 @@ impl Synonyms {
     }
 
     fn overlay(&self, terms: &[Term], output: &mut Stream) -> Result<()> {
-        // The words to add at this token and at each following one. A synonym of one word also has
-        // the end offset and the position length of what it replaces.
-        let mut pending: VecDeque<Vec<(&str, Option<(usize, u32)>)>> = VecDeque::new();
+        // The words to add at this token and at each following one.
+        let mut pending: VecDeque<Vec<PendingWord>> = VecDeque::new();
         let mut pending_words = 0;
         let mut match_end = 0;
         let mut keeps_original = true;
