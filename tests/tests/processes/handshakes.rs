@@ -121,3 +121,31 @@ async fn statistics_report_the_shards_that_they_lack() {
     let stats = client.request("GET /_cluster/stats").await.json;
     assert_eq!((number(&stats, "/_nodes/failed"), &stats["status"]), (1, &"red".into()));
 }
+
+/// Programs that are too large to install for a test. Their requests are derived from their source.
+mod derived {
+    use super::*;
+
+    macro_rules! programs {
+        ($($name:ident $flags:expr,)*) => {$(
+            #[tokio::test]
+            async fn $name() {
+                let transcript =
+                    include_str!(concat!("transcripts/derived/", stringify!($name), ".txt"));
+                replay_on(&Cluster::start(PAWL, 1, &$flags).await, transcript).await;
+            }
+        )*};
+    }
+
+    programs! {
+        elasticvue ["--allowed-origins", "http://localhost:8080"],
+        flink ["--reported-version", "7.17.0"],
+        go_client [],
+        hibernate_search [],
+        java_client [],
+        kafka_connect [],
+        logstash [],
+        spring_data [],
+        temporal [],
+    }
+}
