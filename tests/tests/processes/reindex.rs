@@ -18,9 +18,14 @@ async fn fill(client: &mut HttpClient, count: usize) {
 
 /// Starts a reindex that gives each copy a new id, so that a repeated write would show. It copies
 /// one page, and then pauses for longer than any test runs.
-async fn start_paused(cluster: &Cluster, client: &mut HttpClient, page: usize) -> String {
+async fn start_paused(
+    cluster: &Cluster,
+    client: &mut HttpClient,
+    page: usize,
+    sort: Value,
+) -> String {
     let body = json!({
-        "source": { "index": "from", "size": page },
+        "source": { "index": "from", "size": page, "sort": sort },
         "dest": { "index": "to" },
         "script": "ctx._id = null",
     });
@@ -52,7 +57,7 @@ async fn each_document_is_copied_once_through_a_failover() {
     }
     cluster.wait_until_green().await;
     fill(&mut client, 2000).await;
-    let task = start_paused(&cluster, &mut client, 20).await;
+    let task = start_paused(&cluster, &mut client, 20, json!("_doc")).await;
 
     let rethrottle =
         format!("POST /_reindex/{task}/_rethrottle?requests_per_second=500&group_by=none");
@@ -76,6 +81,35 @@ async fn each_document_is_copied_once_through_a_failover() {
 
     let ended = client.request(&rethrottle).await.json;
     assert_eq!(ended["node_failures"][0]["type"], "failed_node_exception");
+}
+
+#[tokio::test]
+async fn a_failover_skips_no_document_that_has_moved_in_the_sort_order() {
+    for sort in [json!([{ "_doc": "asc" }]), json!([{ "n": "asc" }]), json!(["same", "_doc"])] {
+        let mut cluster = Cluster::start(PAWL, 3, &[]).await;
+        let mut client = cluster.client(0);
+        let mappings = json!({ "properties": { "same": { "type": "long" } } });
+        let definition = json!({ "settings": { "number_of_shards": 3 }, "mappings": mappings });
+        client.request(&format!("PUT /from {definition}")).await;
+        cluster.wait_until_green().await;
+        fill(&mut client, 200).await;
+        let task = start_paused(&cluster, &mut client, 50, sort.clone()).await;
+
+        let lowered: String = (180..200)
+            .map(|n| format!("{{\"index\":{{\"_id\":{n}}}}}\n{{\"n\":-{n},\"same\":0}}\n"))
+            .collect();
+        client.request(&format!("POST /from/_bulk {lowered}")).await;
+        cluster.kill(2);
+        client.request(&format!("POST /_reindex/{task}/_rethrottle?requests_per_second=-1")).await;
+
+        let result = wait_for_result(&mut client, &task).await;
+        assert_eq!(result["response"]["created"], 200, "{sort}: {result}");
+        let found = client.request("GET /to/_search?size=1000").await.json;
+        let hits = found["hits"]["hits"].as_array().unwrap();
+        let numbers: BTreeSet<_> =
+            hits.iter().map(|hit| hit["_source"]["n"].as_i64().map(i64::abs)).collect();
+        assert_eq!(numbers.len(), 200, "{sort}");
+    }
 }
 
 #[tokio::test]
@@ -144,7 +178,7 @@ async fn the_caller_must_keep_read_on_the_source_and_write_on_each_destination()
     }
     assert_eq!(admin.request("GET /to,secret/_count").await.json["count"], 4);
 
-    let task = start_paused(&cluster, &mut sam, 1).await;
+    let task = start_paused(&cluster, &mut sam, 1, json!("_doc")).await;
     admin.request(&role("other")).await;
     let result = wait_for_result(&mut admin, &task).await;
     assert_eq!(result["error"]["type"], "security_exception", "{result}");

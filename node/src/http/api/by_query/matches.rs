@@ -3,7 +3,8 @@
 //! The cursor pages through search contexts, like a scroll. Its sort ends with the id, type and
 //! index of each document, so the sort values of the last hit identify a position in any snapshot.
 //! If a context is lost with its node, the cursor opens new contexts and resumes from that
-//! position.
+//! position. With a sort of the client's, a write can move a document to either side of the
+//! position, so the cursor starts again instead, and skips the documents that have been handled.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -48,9 +49,8 @@ pub(crate) struct MatchCursor<'a> {
     /// Known after the first page.
     total: Option<u64>,
     is_exhausted: bool,
-    /// The documents already written, tracked only if the client specified a sort. A write can then
-    /// change a document's sort values, and a new snapshot would return it again on a later page.
-    written: Option<BTreeSet<DocumentKey>>,
+    /// The documents that the job is done with, tracked only if the client specified a sort.
+    handled: Option<BTreeSet<DocumentKey>>,
 }
 
 impl Match {
@@ -80,10 +80,8 @@ impl<'a> MatchCursor<'a> {
         body::check_window(&catalog, &targets, size, true)?;
 
         // `_doc` order differs between snapshots, and only means that any order will do.
-        raw_body.0.retain(|key, value| {
-            key != "sort" || ![json!("_doc"), json!(["_doc"])].contains(value)
-        });
-        let written = raw_body.0.contains_key("sort").then(BTreeSet::new);
+        raw_body.0.retain(|key, value| key != "sort" || !is_only_doc_order(value));
+        let handled = raw_body.0.contains_key("sort").then(BTreeSet::new);
         ["_id", DOC_TYPE, "_index"].into_iter().for_each(|key| raw_body.add_sort(key.into()));
         let mut spec = SearchSpec {
             size: size as u32,
@@ -112,7 +110,7 @@ impl<'a> MatchCursor<'a> {
             options,
             total: None,
             is_exhausted: false,
-            written,
+            handled,
         })
     }
 
@@ -151,6 +149,7 @@ impl<'a> MatchCursor<'a> {
             {
                 Err(error) if error.is_context_lost() => {
                     self.release();
+                    self.spec.after.take_if(|_| self.handled.is_some());
                     // The low 32 bits of a position are meaningless in another snapshot. Keep the
                     // partition in the high bits, and move past all its ties.
                     self.spec
@@ -175,9 +174,9 @@ impl<'a> MatchCursor<'a> {
 
             let mut page = self.to_matches(results)?;
             page.retain(|it| {
-                self.written.as_ref().is_none_or(|written| !written.contains(&it.key()))
+                self.handled.as_ref().is_none_or(|handled| !handled.contains(&it.key()))
             });
-            if self.written.is_some() {
+            if self.handled.is_some() {
                 self.reservation.grow(
                     page.iter().map(|it| size_of::<DocumentKey>() + it.stored.id.len()).sum(),
                 )?;
@@ -231,9 +230,9 @@ impl<'a> MatchCursor<'a> {
         Ok(documents.iter().filter_map(|it| still_matching.remove(&it.key())).collect())
     }
 
-    pub fn record_written(&mut self, document: &Match) {
-        if let Some(written) = &mut self.written {
-            written.insert(document.key());
+    pub fn record_handled(&mut self, document: &Match) {
+        if let Some(handled) = &mut self.handled {
+            handled.insert(document.key());
         }
     }
 
@@ -251,6 +250,14 @@ impl<'a> MatchCursor<'a> {
     fn release(&mut self) {
         self.api.client.release_contexts_in_background(self.targets.clone());
         self.targets.iter_mut().for_each(|target| target.context = None);
+    }
+}
+
+fn is_only_doc_order(sort: &Value) -> bool {
+    match sort {
+        Value::Array(keys) => keys.iter().all(is_only_doc_order),
+        Value::Object(keys) => keys.keys().all(|key| key == "_doc"),
+        _ => sort == "_doc",
     }
 }
 

@@ -187,14 +187,17 @@ impl ByQueryJob<'_> {
             match response.result.as_ref().map(|(outcome, _)| &outcome.kind) {
                 Ok(Some(Kind::Written(written))) => {
                     progress.count(written.effect());
-                    matches.record_written(&document);
+                    matches.record_handled(&document);
                     self.conflicting_since = None;
                 }
                 Ok(Some(Kind::Rejected(Rejection {
                     reason: Some(Reason::Conflict(_) | Reason::DocumentMissing(_)),
                 }))) => match self.config.job.conflicts {
                     ConflictPolicy::Retry if may_retry => changed.push_back(document),
-                    ConflictPolicy::Proceed => progress.conflicts += 1,
+                    ConflictPolicy::Proceed => {
+                        progress.conflicts += 1;
+                        matches.record_handled(&document);
+                    }
                     ConflictPolicy::Abort | ConflictPolicy::Retry => {
                         progress.conflicts += 1;
                         record_failure(progress, &document, response);

@@ -8,6 +8,7 @@ use crate::http::api::by_query::{self, JobKind, JobOptions};
 use crate::http::api::document::{self, Projection};
 use crate::http::api::search::RawSearchBody;
 use crate::http::context::Api;
+use crate::http::resolve;
 use crate::http::wire::error::{ApiError, Result, abbreviate};
 use crate::http::wire::params::{ParamLocation, Params};
 use crate::http::wire::request::Request;
@@ -82,7 +83,7 @@ impl ReindexConfig {
         let source = Source::parse(&mut search)?;
         let params = &mut request.params;
         let job = JobOptions::parse(params, &mut body_params, scroll_size, JobKind::Reindex)?;
-        let dest = Destination::parse(&dest, params.flag("require_alias")?.unwrap_or(false))?;
+        let dest = Destination::parse(api, &dest, params.flag("require_alias")?.unwrap_or(false))?;
         params.finish()?;
         if source.names.is_empty() {
             return Err(ApiError::validation_failed(
@@ -145,7 +146,7 @@ impl Source {
 }
 
 impl Destination {
-    fn parse(fields: &Map<String, Value>, must_be_alias: bool) -> Result<Self> {
+    fn parse(api: &Api, fields: &Map<String, Value>, must_be_alias: bool) -> Result<Self> {
         if let Some(key) = fields.keys().find(|key| !DEST_FIELDS.contains(&key.as_str())) {
             return Err(unknown_field("dest", key));
         }
@@ -183,6 +184,7 @@ impl Destination {
 
         let index = params.text("index")?;
         let index = index.ok_or_else(|| ApiError::validation_failed("index must be specified"))?;
+        let index = resolve::date_math(api, &index)?;
         names::check_index_name(&index)?;
         let doc_type = params.text("type")?.map(String::from);
         Ok(Self { index: index.into(), doc_type, must_be_alias, mode, routing })

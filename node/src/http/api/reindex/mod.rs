@@ -75,9 +75,6 @@ async fn handle(detached: Arc<DetachedRequest>) -> Result<ApiResponse> {
     let mut matches =
         MatchCursor::open(&reader, scope, search, options, request.reservation).await?;
     let sources = matches.index_names();
-    if !authorize::can_access(api, &api.client.catalog(), &dest.index) {
-        return Err(authorize::index_access_denied(api, AccessTarget::Index(&dest.index)));
-    }
     let written_index = resolve_destination(api, &dest.index, &sources)?;
     let transformer = Transformer::new(api, &config).await?.into();
 
@@ -111,9 +108,13 @@ async fn handle(detached: Arc<DetachedRequest>) -> Result<ApiResponse> {
     Ok(job.progress.finish(&task, options, result, start.elapsed()).await)
 }
 
-/// Returns the index that a write to `name` goes to, which must not be one of the `sources`.
+/// Returns the index that a write to `name` goes to, which the caller must have access to, and
+/// which must not be one of the `sources`.
 fn resolve_destination(api: &Api, name: &str, sources: &[String]) -> Result<String> {
     let catalog = api.client.catalog();
+    if !authorize::can_access(api, &catalog, name) {
+        return Err(authorize::index_access_denied(api, AccessTarget::Index(name)));
+    }
     let aliased: Vec<_> = catalog.indices_with_alias(name).collect();
     // An alias without a write index is left for the writes to reject.
     let index = match &aliased[..] {
@@ -139,7 +140,7 @@ impl ReindexJob<'_> {
             }
             self.progress.start_page(self.task, page.len()).await?;
             for document in &mut page {
-                matches.record_written(document);
+                matches.record_handled(document);
                 let source = Some(&document.stored.source);
                 let filtered =
                     self.config.source.projection.apply(source, &document.index, self.api);

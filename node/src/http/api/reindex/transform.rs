@@ -112,6 +112,13 @@ impl Transformer {
             version = output.version.map(Version);
         }
 
+        // A search does not return the `ttl`, so the copy of a lock would be held for ever.
+        if document.partition.shard.is_none() {
+            return Err(ApiError::unsupported(format!(
+                "reindexing the lock document [{}]; leave it out, or copy it with `pawl import`",
+                stored.id
+            )));
+        }
         operation.routing.take_if(|routing| routing.is_empty());
         check_address(&operation)?;
         operation.condition = match self.dest.mode {
