@@ -22,7 +22,7 @@ pub(crate) struct CallId(pub u64);
 #[derive(Debug)]
 pub(crate) enum Call {
     Execute(Batch, Ticks),
-    ChangeMetadata(Change, Ticks),
+    ChangeMetadata(Box<Change>, Ticks),
     Lease(LeaseCall),
     ListLocks(LockQuery, Ticks),
     FreshStatus(Ticks),

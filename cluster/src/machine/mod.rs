@@ -413,7 +413,7 @@ impl Machine {
                 self.coordinator.submit(id, batch, env.now + timeout, env)
             }
             Call::ChangeMetadata(change, timeout) => {
-                self.metadata_proposer.change(id, change, env.now + timeout)
+                self.metadata_proposer.change(id, *change, env.now + timeout)
             }
             Call::Lease(lease_call) => self.lease_proposer.submit(id, lease_call, env),
             Call::ListLocks(query, timeout) => {

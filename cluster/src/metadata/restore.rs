@@ -80,8 +80,7 @@ pub(crate) fn end(catalog: &mut Catalog, end: EndRestore) -> Result<(), Reason> 
         ));
     }
 
-    let configuration =
-        end.configuration.map(|it| merge_configuration(it, &catalog.configuration)).transpose()?;
+    let configuration = end.configuration.map(|it| merge_configuration(it, catalog)).transpose()?;
     let mut all = end.accounts;
     let Accounts { users, roles, keys } = Accounts::clone(&catalog.accounts);
     all.users.extend(users);
@@ -97,9 +96,9 @@ pub(crate) fn end(catalog: &mut Catalog, end: EndRestore) -> Result<(), Reason> 
 
 fn merge_configuration(
     mut backup: Configuration,
-    existing: &Configuration,
+    catalog: &Catalog,
 ) -> Result<Configuration, Reason> {
-    let existing = existing.clone();
+    let existing = Configuration::clone(&catalog.configuration);
     backup.version = existing.version + 1;
     backup.legacy_templates.extend(existing.legacy_templates);
     backup.composable_templates.extend(existing.composable_templates);
@@ -108,12 +107,36 @@ fn merge_configuration(
     backup.transient_settings = existing.transient_settings;
     templates::check_limits(&backup)?;
     cluster_settings::check_limits(&backup)?;
+    let mut merged = catalog.clone();
+    merged.configuration = backup.clone().into();
+    merged.check_priorities()?;
     Ok(backup)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_restored_template_may_replace_none_and_tie_with_none() {
+        let configuration = |name: &str, pattern: &str| Configuration {
+            composable_templates: [(
+                name.into(),
+                pawl_proto::Template { patterns: vec![pattern.into()], ..Default::default() },
+            )]
+            .into(),
+            ..Default::default()
+        };
+        let mut catalog = Catalog::default();
+        catalog.configuration = configuration("own", "logs-*").into();
+        let merge = |name, pattern| merge_configuration(configuration(name, pattern), &catalog);
+        assert_eq!(
+            merge("own", "other-*").unwrap().composable_templates["own"].patterns,
+            ["logs-*"]
+        );
+        assert_eq!(merge("restored", "other-*").unwrap().composable_templates.len(), 2);
+        assert!(merge("restored", "logs-a*").is_err());
+    }
 
     #[test]
     fn terms_and_tokens_exceed_those_of_the_backup_whatever_the_clock_says() {

@@ -69,7 +69,10 @@ impl Client {
         let status = self.local_status().await?;
         let members = status.catalog.members.keys().copied();
         create.avoid = members.filter(|node| !status.running.contains(node)).collect();
-        create.index.created_ms = self.wall_ms();
+        // A restored index keeps its age.
+        if create.index.created_ms == 0 {
+            create.index.created_ms = self.wall_ms();
+        }
         self.change(Change::CreateIndex(create), timeout).await
     }
 

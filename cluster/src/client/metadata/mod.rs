@@ -75,7 +75,7 @@ impl Client {
         match self
             .0
             .inbox
-            .call(Call::ChangeMetadata(change, deadline.ticks().max(REPLY_GRACE_PERIOD)))
+            .call(Call::ChangeMetadata(change.into(), deadline.ticks().max(REPLY_GRACE_PERIOD)))
             .await
         {
             Some(Reply::MetadataChanged(result)) => result,

@@ -64,6 +64,11 @@ impl Catalog {
         Err(invalid("invalid_index_template_exception", reason))
     }
 
+    /// Rejects templates that tie for some index. Only a restore can bring such templates together.
+    pub(in crate::metadata) fn check_priorities(&self) -> Result<(), Reason> {
+        self.named(Kind::Composable).try_for_each(|(name, it)| self.check_priority(name, it))
+    }
+
     /// Rejects a template that would tie with another for some index.
     fn check_priority(&self, name: &str, template: &Template) -> Result<(), Reason> {
         let priority = template.priority();

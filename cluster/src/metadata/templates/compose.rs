@@ -27,8 +27,26 @@ impl Catalog {
             Some(_) => MergeRule::Composable,
             None => MergeRule::Legacy,
         };
-        let templates = self.templates_for(name, is_hidden);
-        let (mut create, mapping) = compose(name, &templates, request, rule)?;
+        self.compose_from(name, &self.templates_for(name, is_hidden), request, rule)
+    }
+
+    /// Like [`compose_index`](Self::compose_index), for an index that `request` alone defines.
+    pub fn compose_index_without_templates(
+        &self,
+        name: &str,
+        request: &IndexDefinition,
+    ) -> Result<CreateIndex, Reason> {
+        self.compose_from(name, &[], request, MergeRule::Composable)
+    }
+
+    fn compose_from(
+        &self,
+        name: &str,
+        templates: &[NamedTemplate<'_>],
+        request: &IndexDefinition,
+        rule: MergeRule,
+    ) -> Result<CreateIndex, Reason> {
+        let (mut create, mapping) = compose(name, templates, request, rule)?;
         // A template alone need not pass this check, since the request may supply the fields.
         mapping.check_index_sort().map_err(|it| Reason::Incompatible(it.into()))?;
         create.configuration_version = Some(self.configuration.version);

@@ -67,7 +67,11 @@ impl ImportProgress {
         if !exists {
             // The status is ignored, because another import may have created the index.
             let definition = json!({ "mappings": { "enabled": false } }).to_string();
-            target.request("PUT", &format!("/{PROGRESS_INDEX}"), &definition)?;
+            target.request(
+                "PUT",
+                &format!("/{PROGRESS_INDEX}?use_templates=false"),
+                &definition,
+            )?;
             progress.save(target)?;
         }
         Ok(progress)

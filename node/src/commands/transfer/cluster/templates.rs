@@ -123,7 +123,8 @@ impl Template {
     }
 
     pub fn subject(&self) -> String {
-        format!("the template {}", self.name)
+        let kind = if self.endpoint == COMPONENT { "component template" } else { "template" };
+        format!("the {kind} {}", self.name)
     }
 
     /// The object with the settings, mappings and aliases.

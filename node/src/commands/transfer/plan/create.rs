@@ -20,8 +20,9 @@ impl ImportPlan {
     fn create(&self, target: &RemoteCluster) -> Result<()> {
         let body =
             format!(r#"{{"settings":{},"mappings":{}}}"#, json!(self.settings), self.declared);
-        let response =
-            target.request("PUT", &format!("/{}", escape_segment(&self.index)), &body)?;
+        // The source's templates have already shaped this definition.
+        let path = format!("/{}?use_templates=false", escape_segment(&self.index));
+        let response = target.request("PUT", &path, &body)?;
         // An earlier attempt may have created the index, and its response been lost.
         if response.text.contains("resource_already_exists_exception") {
             self.extend(target)?;

@@ -33,7 +33,7 @@ enum Values {
 
 const FLAG: Values = Values::OneOf(&["true", "false"]);
 
-const SETTINGS: [(&str, Values); 9] = [
+const SETTINGS: [(&str, Values); 10] = [
     ("action.auto_create_index", Values::CreationRules),
     ("action.destructive_requires_name", FLAG),
     ("cluster.max_shards_per_node", Values::Count(1)),
@@ -44,6 +44,8 @@ const SETTINGS: [(&str, Values); 9] = [
     ),
     ("cluster.routing.rebalance.enable", Values::OneOf(&["all", "none"])),
     ("search.allow_expensive_queries", FLAG),
+    // This has no effect, since a scroll or a point in time always states its own keep-alive.
+    ("search.default_keep_alive", Values::KeepAlive),
     ("search.max_buckets", Values::Count(0)),
     ("search.max_keep_alive", Values::KeepAlive),
 ];

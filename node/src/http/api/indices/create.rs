@@ -22,9 +22,10 @@ use crate::http::{authorize, resolve};
 pub(crate) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> Result<ApiResponse> {
     let deadline = Deadline::after(request.params.admin_timeout()?);
     let active = params::parse_active_copies(&mut request.params)?;
+    let uses_templates = request.params.flag("use_templates")?.unwrap_or(true);
     request.params.ignore(&[INCLUDE_TYPE_NAME]);
     request.params.finish()?;
-    let index = NewIndex::named(api, name)?;
+    let index = NewIndex { uses_templates, ..NewIndex::named(api, name)? };
     let body = admin::parse_optional_definition(&request)?;
     let index = index.with_definition(api, definition::parse(body, "create index")?)?;
 
@@ -49,6 +50,7 @@ pub(super) struct NewIndex {
     /// The date math that gave the name, if any.
     provided_name: Option<String>,
     definition: Arc<IndexDefinition>,
+    uses_templates: bool,
 }
 
 impl NewIndex {
@@ -57,7 +59,7 @@ impl NewIndex {
         authorize::check_can_manage(api, &name)?;
         check_index_name(&name)?;
         let provided_name = (name != provided_name).then(|| provided_name.into());
-        Ok(Self { name, provided_name, definition: Arc::default() })
+        Ok(Self { name, provided_name, definition: Arc::default(), uses_templates: true })
     }
 
     /// The caller must be allowed to create the aliases that it lists. Those from templates need no
@@ -75,7 +77,11 @@ impl NewIndex {
     pub async fn compose(&self, api: &Api, catalog: Arc<Catalog>) -> Result<CreateIndex> {
         let name = self.name.clone();
         let definition = self.definition.clone();
-        let compose = move || catalog.compose_index(&name, &definition);
+        let uses_templates = self.uses_templates;
+        let compose = move || match uses_templates {
+            true => catalog.compose_index(&name, &definition),
+            false => catalog.compose_index_without_templates(&name, &definition),
+        };
         let mut create = api.workers.run(MAX_DEFINITION_BYTES, compose).await?;
         create.index.provided_name = self.provided_name.clone();
         Ok(create)

@@ -112,6 +112,17 @@ impl ParsedSettings {
             if READ_ONLY_SETTINGS.split(' ').any(|it| name.split('.').next() == Some(it)) {
                 continue;
             }
+            if name.contains('*') && value.is_none() {
+                let known = KNOWN_SETTINGS.iter().chain(&LIMIT_SETTINGS);
+                let reset = known.filter(|it| matches_pattern(&name, it) && !is_static(it));
+                parsed.names.extend(reset.map(|it| it.to_string()));
+                continue;
+            }
+            if name.contains('*') {
+                return Err(ApiError::illegal_argument(format!(
+                    "the pattern [index.{name}] can only be set to null"
+                )));
+            }
             check_supported(&name, value.as_deref())?;
             if let Some(value) = value {
                 parsed.set(&name, &value)?;
@@ -124,8 +135,7 @@ impl ParsedSettings {
 
     /// Validates an update of settings.
     pub fn check_dynamic(&self) -> Result<()> {
-        let is_static = |name: &&String| STATIC_SETTINGS.iter().any(|it| matches_pattern(it, name));
-        match self.names.iter().find(is_static) {
+        match self.names.iter().find(|name| is_static(name)) {
             Some(name) => Err(ApiError::illegal_argument(format!(
                 "Can't update non dynamic settings [[index.{name}]]"
             ))),
@@ -209,6 +219,10 @@ impl ParsedSettings {
         }
         Ok(())
     }
+}
+
+fn is_static(name: &str) -> bool {
+    STATIC_SETTINGS.iter().any(|it| matches_pattern(it, name))
 }
 
 fn parse_range(text: &str) -> Option<ReplicaRange> {
