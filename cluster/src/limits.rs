@@ -44,7 +44,7 @@ pub const MAX_TRANSACTION_BODY_BYTES: usize = 2 * MAX_TRANSACTION_BYTES;
 /// The value that the script of a transaction returns, as JSON.
 pub const MAX_SCRIPT_RESULT_BYTES: usize = MIB;
 /// The patterns of one source filter or `filter_path`, or the names in `fields`.
-pub const MAX_FILTER_PATTERN_BYTES: usize = 8 * KIB;
+pub const MAX_FILTER_PATTERN_BYTES: usize = pawl_search::limits::MAX_FILTER_PATTERN_BYTES;
 /// The total fields of all the objects that one partial update parses.
 pub const MAX_MERGED_FIELDS: usize = 500_000;
 /// The JSON text that one partial update parses. A nested object counts again for each object that

@@ -179,7 +179,8 @@ impl Analyzer {
         self.try_normalize(text).map_or(text.into(), Cow::Owned)
     }
 
-    fn try_normalize(&self, text: &str) -> Result<String> {
+    /// Like [`normalize`](Self::normalize), but a text that exceeds a limit is an error.
+    pub fn try_normalize(&self, text: &str) -> Result<String> {
         let mut run = Run::new(text);
         let mut filtered = FilteredText::new(text);
         for step in self.0.char_filters.iter().filter(|step| step.component.is_normalizing()) {

@@ -36,7 +36,7 @@
 //! | --- | --- |
 //! | `error`, [`limits`] | The error type, and every limit. |
 //! | `json`, [`tokens`], `source_filter`, `pattern` | DSL options, raw JSON, and patterns of names. |
-//! | `date`, `geo`, `scalar` | Dates, points, and sort values. |
+//! | `date`, `geo`, `number_format`, `scalar` | Dates, points, printed numbers, and sort values. |
 //! | `mapping` | Field types, type inference, and the check of a document. |
 //! | `index` | The segment format, snapshots, merges and checkpoints. |
 //! | `query` | Compiles the query DSL into a plan. |
@@ -59,6 +59,7 @@ mod json;
 pub mod limits;
 mod mapping;
 mod matcher;
+mod number_format;
 mod pattern;
 mod query;
 mod request;

@@ -80,6 +80,8 @@ pub const MAX_REGEXPS: usize = 32;
 pub const MAX_INNER_HITS: usize = 16;
 /// The number of names and patterns in `fields`, or in the `fields` of `highlight`.
 pub const MAX_FETCHED_PATTERNS: usize = 1024;
+/// The length of a number format.
+pub const MAX_NUMBER_FORMAT_BYTES: usize = 256;
 /// The size of the highlights, fields and inner hits of one hit.
 pub const MAX_HIT_DETAIL_BYTES: usize = 16 << 20;
 /// The total length of the patterns of a `_source` filter or a `filter_path`.

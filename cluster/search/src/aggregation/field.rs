@@ -5,11 +5,11 @@ use pawl_proto::Scalar;
 use serde_json::Value;
 
 use super::definition::ParseContext;
-use super::number_format::{NumberFormat, java_double};
 use crate::date::{DateFormat, Rounding, parse_zone};
 use crate::geo::GeoPoint;
 use crate::json::{self, JsonOptions};
 use crate::mapping::{FieldKind, INDEX, NumericKind};
+use crate::number_format::{NumberFormat, java_double};
 use crate::{Error, Mapping, Result, scalar};
 
 /// The types of field that an aggregation accepts.

@@ -15,5 +15,3 @@ pub const MAX_KEY_PARTS: usize = 32;
 pub const MAX_PRECISION_THRESHOLD: usize = 40_000;
 /// The highest t-digest `compression` that takes effect.
 pub const MAX_COMPRESSION: f64 = 5000.0;
-/// The length of a number format.
-pub const MAX_NUMBER_FORMAT_BYTES: usize = 256;

@@ -34,7 +34,6 @@ mod doc_set;
 mod field;
 mod limits;
 mod metric;
-mod number_format;
 mod parse;
 mod render;
 #[cfg(test)]

@@ -6,7 +6,7 @@
 use serde::Serialize;
 
 use super::limits::MAX_RESPONSE_BYTES;
-use super::number_format::java_double;
+use crate::number_format::java_double;
 use crate::{Error, Result};
 
 pub(super) struct Renderer {

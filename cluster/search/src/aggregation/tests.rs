@@ -7,8 +7,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::Aggregations;
-use super::number_format::{NumberFormat, java_double};
 use crate::json::JsonOptions;
+use crate::number_format::{NumberFormat, java_double};
 use crate::{Mapping, SearchSettings, scalar};
 
 #[test]

@@ -10,6 +10,7 @@ use crate::limits::{MAX_FETCHED_PATTERNS, TOTAL_FIELDS};
 use crate::mapping::{
     FieldKind, FieldMapping, ID, IGNORED, INDEX, NumericKind, PRIMARY_TERM, ROUTING, SEQ_NO,
 };
+use crate::number_format::NumberFormat;
 use crate::pattern::matches_pattern;
 use crate::{Error, Mapping, Result, scalar};
 
@@ -64,6 +65,7 @@ impl FieldRequest {
 enum ValueFormat {
     Default,
     Date(DateFormat),
+    Number(NumberFormat),
     WellKnownText,
 }
 
@@ -229,6 +231,11 @@ impl ValueFormat {
             (Some(format), FieldKind::Number(kind)) if kind.date_format().is_some() => {
                 DateFormat::new(format).map(Self::Date)
             }
+            (Some(format), FieldKind::Number(kind))
+                if retrieval == Retrieval::DocValues && !matches!(kind, NumericKind::Boolean) =>
+            {
+                NumberFormat::new(format).map(Self::Number)
+            }
             (Some("geojson"), FieldKind::GeoPoint) if retrieval == Retrieval::Fields => {
                 Ok(Self::Default)
             }
@@ -248,6 +255,9 @@ impl ValueFormat {
                 let format = if let Self::Date(format) = self { Some(format) } else { None };
                 match numeric {
                     _ if let Some(date) = numeric.print_date(*code, format) => date.into(),
+                    _ if let Self::Number(format) = self => {
+                        format.print(numeric.to_real(*code)).into()
+                    }
                     NumericKind::Boolean => (*code != 0).into(),
                     NumericKind::Float { bits: ..=32 } if retrieval != Retrieval::DocValues => {
                         scalar::widen_float(numeric.to_real(*code) as f32).into()

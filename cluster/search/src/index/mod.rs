@@ -89,7 +89,7 @@ pub use chunked::ChunkedBytes;
 pub(crate) use dense_ordinals::{DenseOrdinals, dense_ordinal};
 pub(crate) use inverted::InvertedIndex;
 pub use merge::SegmentMerge;
-pub(crate) use nested::{NestedDocuments, NestedJoin, is_within};
+pub(crate) use nested::{NestedJoin, is_within};
 pub use segment::Segment;
 pub(crate) use segment::{Column, FieldNorms};
 pub(crate) use sketch::ColumnSketch;

@@ -297,6 +297,12 @@ impl FieldMapping {
                 }
             }
             FieldKind::Keyword { .. } | FieldKind::Ip => {
+                if let FieldKind::Keyword { normalizer: Some(normalizer) } = kind
+                    && !is_already_stored
+                    && normalizer.can_fail(text.len())
+                {
+                    normalizer.try_normalize(text)?;
+                }
                 let limit = if self.type_name == "wildcard" {
                     MAX_WILDCARD_BYTES
                 } else {

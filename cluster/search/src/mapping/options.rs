@@ -114,7 +114,10 @@ impl FieldMapping {
                 self.search_analyzer = named("search_analyzer")?.or(self.search_analyzer.take());
                 self.quote_analyzer =
                     named("search_quote_analyzer")?.or(self.quote_analyzer.take());
-                *position_gap = options.parsed("position_increment_gap")?.unwrap_or(*position_gap);
+                *position_gap = options
+                    .parsed("position_increment_gap")?
+                    .or(analyzer.position_increment_gap())
+                    .unwrap_or(*position_gap);
                 self.has_norms &= options.parsed("norms")?.unwrap_or(true);
                 options.allow_only("fielddata", &["false"])?;
                 options.allow_only("index_options", &["positions", "offsets"])?;

@@ -13,7 +13,7 @@ use super::terms::inverted_index;
 use super::text::{Bm25Scorer, Bm25Statistics, SynonymMatcher, TermMatcher, average_length_score};
 use super::{Matcher, Searcher};
 use crate::index::{Column, encode_term, numeric_term};
-use crate::query::{BoolPlan, Occur, PhrasePlan, QueryPlan, TermField, TermPlan};
+use crate::query::{BoolPlan, FuzzyPlan, Occur, PhrasePlan, QueryPlan, TermField, TermPlan};
 use crate::{Result, Segment};
 
 impl Searcher<'_> {
@@ -57,6 +57,9 @@ impl Searcher<'_> {
             QueryPlan::Phrase(plan) => return self.phrase_matcher(plan, segment, boost),
             QueryPlan::BoolTerm { path, value } => {
                 return self.bool_term_matcher(segment, path, *value, boost);
+            }
+            QueryPlan::Fuzzy(FuzzyPlan { expansion: Some(inner), .. }) => {
+                return self.matcher(inner, segment, boost);
             }
             QueryPlan::Fuzzy(_) | QueryPlan::Blended { .. } => {
                 unreachable!("the plan has been rewritten")

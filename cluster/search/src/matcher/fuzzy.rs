@@ -12,7 +12,7 @@ use crate::Result;
 use crate::index::{InvertedIndex, encode_term};
 use crate::query::FuzzyPlan;
 
-pub(super) struct FuzzyTerms {
+pub(crate) struct FuzzyTerms {
     /// Reads what follows the unedited prefix.
     automaton: DFA,
     /// The start of every matching entry: the field's path and the unedited prefix.
@@ -30,6 +30,11 @@ impl FuzzyTerms {
         let (start, rest) = plan.term.split_at(plan.prefix_bytes);
         let prefix = encode_term(&plan.field.path, start.as_bytes());
         Self { automaton: builder.build_dfa(rest), path_bytes: prefix.len() - start.len(), prefix }
+    }
+
+    pub fn is_match(&self, term: &[u8]) -> bool {
+        let rest = term.strip_prefix(&self.prefix[self.path_bytes..]);
+        rest.is_some_and(|rest| matches!(self.automaton.eval(rest), Distance::Exact(_)))
     }
 
     /// Calls `visit` with each matching term, its number of edits and its document frequency.

@@ -36,6 +36,7 @@ mod window;
 
 use tantivy::DocId;
 
+pub(crate) use fuzzy::FuzzyTerms;
 pub(crate) use searcher::{Searcher, check_cancelled};
 pub(crate) use selector::{DocScorer, DocSelector};
 pub(crate) use window::{DocMask, Scores, WINDOW_DOCS, new_scores};

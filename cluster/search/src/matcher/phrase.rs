@@ -74,6 +74,10 @@ impl PhraseMatcher {
             }
             *at = 0;
         }
+        if self.slop == 0 {
+            return self.count_exact() as f32;
+        }
+
         let mut sum = 0.0;
         let slop = i64::from(self.slop);
         let mut add_match = |match_length: i64| {
@@ -101,6 +105,20 @@ impl PhraseMatcher {
         }
         moving.iter().for_each(|(.., match_length)| add_match(*match_length));
         sum
+    }
+
+    /// Counts the tokens of the first slot that the rest of the phrase follows. As in Lucene, two
+    /// synonyms at one position count twice.
+    fn count_exact(&mut self) -> usize {
+        let Some((first, rest)) = self.cursors.split_first_mut() else { return 0 };
+        let is_followed = |position: &&u32| {
+            rest.iter_mut().all(|PhraseCursor { positions, at, offset, .. }| {
+                let wanted = i64::from(**position) + *offset - first.offset;
+                *at += positions[*at..].iter().take_while(|it| i64::from(**it) < wanted).count();
+                positions.get(*at).is_some_and(|it| i64::from(*it) == wanted)
+            })
+        };
+        first.positions.iter().filter(is_followed).count()
     }
 
     /// The start of the phrase that is implied by the current position of one term.

@@ -15,7 +15,10 @@ use crate::{Error, Result};
 impl Searcher<'_> {
     pub(super) fn rewrite(&self, plan: &mut QueryPlan) -> Result<()> {
         *plan = match plan {
-            QueryPlan::Fuzzy(fuzzy) => self.expand_fuzzy(fuzzy)?,
+            QueryPlan::Fuzzy(fuzzy) => {
+                fuzzy.expansion = Some(self.expand_fuzzy(fuzzy)?.into());
+                return Ok(());
+            }
             QueryPlan::Phrase(phrase @ PhrasePlan { max_expansions: Some(_), .. }) => {
                 self.expand_prefix(phrase.clone())?
             }

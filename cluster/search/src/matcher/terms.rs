@@ -8,7 +8,7 @@ use tantivy::schema::IndexRecordOption;
 use super::constant::DocFilter;
 use super::{Searcher, check_cancelled};
 use crate::index::{InvertedIndex, document_key, encode_term};
-use crate::query::{TermField, TermPattern};
+use crate::query::{QueryPlan, TermField, TermPattern};
 use crate::{Result, Segment};
 
 impl Searcher<'_> {
@@ -57,6 +57,9 @@ impl Searcher<'_> {
     }
 
     pub(super) fn ids_filter(&self, segment: &Segment, ids: &[String]) -> Result<DocFilter> {
+        if !segment.scope().is_empty() {
+            return self.nested_ids_filter(segment, ids);
+        }
         // A key includes the document's type, so try each id with every type in the segment.
         let mut types = Vec::new();
         scan_terms(
@@ -71,6 +74,21 @@ impl Searcher<'_> {
         let keys =
             types.iter().flat_map(|doc_type| ids.iter().map(|id| document_key(id, doc_type)));
         self.terms_filter(segment, &segment.keys, keys)
+    }
+
+    /// A nested document has the id of its root document.
+    fn nested_ids_filter(&self, segment: &Segment, ids: &[String]) -> Result<DocFilter> {
+        let root = self.snapshot.segments().find(|it| it.name() == segment.name());
+        let root = root.expect("a child segment has the name of its root");
+        let nested = root.nested(segment.scope())?.expect("a root contains its child segments");
+        let roots = self.scorer(&QueryPlan::Ids(ids.into()), root)?.score(0..root.max_doc());
+        let mut bits = vec![0; segment.max_doc().div_ceil(64) as usize];
+        let mut count = 0;
+        for doc in roots.into_iter().flat_map(|(parent, _)| nested.children(parent)) {
+            bits[doc as usize / 64] |= 1 << (doc % 64);
+            count += 1;
+        }
+        Ok(DocFilter::BitSet { bits, count })
     }
 
     /// A document's slice depends only on its key, so it is the same in every snapshot.

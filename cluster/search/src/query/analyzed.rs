@@ -41,7 +41,7 @@ impl QueryCompiler<'_> {
             Some(analyzer) => self.analyze(text, &analyzer, targets.len())?,
             None => {
                 self.count_clauses(targets.len())?;
-                vec![Edge { term: text.into(), start: 0, end: 1 }]
+                vec![Edge { term: text.into(), start: 0, end: 1, ends_text: true }]
             }
         };
         let searchable =
@@ -52,9 +52,13 @@ impl QueryCompiler<'_> {
                 self.phrase_plan(targets, graph::slots(&edges), kind, options).map(Some)
             }
             (Some(_), true) => self.paths_plan(targets, &edges, kind, options).map(Some),
-            (None, false) => self
-                .slots_plan(targets, &graph::slots(&edges), options.operator, kind, options)
-                .map(Some),
+            (None, false) => {
+                // A word that something follows, even a space or a stop word, is complete.
+                let is_complete = edges.last().is_some_and(|edge| !edge.ends_text);
+                let kind = if is_complete { MatchKind::Boolean } else { kind };
+                self.slots_plan(targets, &graph::slots(&edges), options.operator, kind, options)
+                    .map(Some)
+            }
             (None, true) => self.graph_plan(targets, &edges, kind, options).map(Some),
         });
         options.apply_leniency(plan)
@@ -73,7 +77,12 @@ impl QueryCompiler<'_> {
             if counted.is_ok() {
                 counted = self.count_clauses(field_count);
                 let end = token.position.saturating_add(token.position_length.max(1));
-                edges.push(Edge { term: token.text.into(), start: token.position, end });
+                edges.push(Edge {
+                    term: token.text.into(),
+                    start: token.position,
+                    end,
+                    ends_text: token.offsets.end == text.len(),
+                });
             }
         })?;
         counted.map(|()| edges)

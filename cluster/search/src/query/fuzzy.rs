@@ -135,6 +135,7 @@ impl QueryCompiler<'_> {
         let plan = QueryPlan::Fuzzy(FuzzyPlan {
             field: term_field(path, field),
             edits: fuzziness.edits(&term),
+            expansion: None,
             prefix_bytes: term.chars().take(options.prefix_length).map(char::len_utf8).sum(),
             term: term.into(),
             transposes: options.transposes,

@@ -11,6 +11,8 @@ pub(super) struct Edge {
     pub term: String,
     pub start: u32,
     pub end: u32,
+    /// Whether the token ends where the text does.
+    pub ends_text: bool,
 }
 
 /// Whether any token spans several positions.
@@ -55,7 +57,7 @@ pub(super) fn for_each_path<E>(
 
         let mut previous: Option<(u32, u32)> = None;
         let slot = |at: &usize| {
-            let Edge { term, start, end } = &edges[*at];
+            let Edge { term, start, end, .. } = &edges[*at];
             let offset = previous.map_or(0, |(offset, end)| offset + 1 + start - end);
             previous = Some((offset, *end));
             PhraseSlot { offset, terms: vec![term.clone()] }

@@ -120,6 +120,8 @@ pub(crate) struct FuzzyPlan {
     /// Whether swapping two adjacent characters is one edit, rather than two.
     pub transposes: bool,
     pub max_expansions: usize,
+    /// The query for the most similar terms of a partition, once the plan has been rewritten.
+    pub expansion: Option<Box<QueryPlan>>,
 }
 
 /// The role of a clause in a `bool` query.

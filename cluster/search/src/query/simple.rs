@@ -63,7 +63,7 @@ impl QueryCompiler<'_> {
             return Ok(QueryPlan::MatchAll);
         }
 
-        // The scores of all fields are summed.
+        // The scores of all fields are summed, except for a phrase.
         match_options.tie_breaker = 1.0;
         let mut parser = SimpleQueryParser {
             compiler: self,
@@ -158,16 +158,9 @@ impl SimpleQueryParser<'_, '_> {
         }
         let text = inside.replace('\\', "");
         let kind = MatchKind::Phrase(slop);
-        Ok((
-            self.compiler.text_in_fields(
-                &self.fields,
-                &text,
-                kind,
-                &self.match_options,
-                |plan| plan,
-            )?,
-            rest,
-        ))
+        let mut options = self.match_options.clone();
+        options.tie_breaker = 0.0;
+        Ok((self.compiler.text_in_fields(&self.fields, &text, kind, &options, |plan| plan)?, rest))
     }
 
     fn term<'t>(&mut self, text: &'t str) -> Result<(Option<QueryPlan>, &'t str)> {

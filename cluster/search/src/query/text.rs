@@ -39,6 +39,7 @@ impl MatchKind {
 }
 
 /// The options that all full-text queries share.
+#[derive(Clone)]
 pub(super) struct MatchOptions {
     pub operator: Occur,
     pub minimum_should_match: MinimumShouldMatch,

@@ -239,11 +239,7 @@ impl SortKey {
 }
 
 /// Rejects a `format` for a mapped field that is not a date.
-pub(crate) fn check_format(
-    format: Option<&DateFormat>,
-    kind: Option<&FieldKind>,
-    path: &str,
-) -> Result<()> {
+fn check_format(format: Option<&DateFormat>, kind: Option<&FieldKind>, path: &str) -> Result<()> {
     match (format, kind) {
         (None, _) | (_, None) => Ok(()),
         (_, Some(FieldKind::Number(numeric))) if numeric.date_format().is_some() => Ok(()),

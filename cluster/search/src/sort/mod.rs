@@ -26,7 +26,6 @@ use std::cmp::Ordering;
 use pawl_proto::{Hit, Scalar};
 use serde_json::Value;
 
-pub(crate) use key::check_format;
 pub(crate) use rank::{Rank, Ranker};
 pub(crate) use top_hits::TopHits;
 pub use top_hits::collapse;

@@ -1,5 +1,7 @@
 //! Fuzzy terms, against the edit distance of every term.
 
+use std::collections::BTreeSet;
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -21,9 +23,10 @@ proptest! {
 
     #[test]
     fn skipping_through_the_dictionary_misses_no_term(
-        words in prop::collection::btree_set("[abzé灯]{1,6}", 600),
+        words in prop::collection::vec("[abzé灯]{1,6}", 600),
         queries in prop::collection::vec(("[abzé灯]{1,5}", 0..3_usize, 0..2_usize), 8),
     ) {
+        let words = BTreeSet::from_iter(words);
         let declared = json!({ "properties": { "k": { "type": "keyword" }, "l": { "type": "keyword" } } });
         let mut partition = TestPartition { declared, ..TestPartition::default() };
         partition.write(words.iter().map(|word| json!({ "k": word, "l": "a" })).enumerate());

@@ -115,7 +115,7 @@ fn the_defaults_that_java_builders_send_change_nothing() {
         assert_finds(&partition, query, &[2]);
     }
     let fuzzy = json!({ "query_string": { "query": "wosher~", "fuzziness": "AUTO" } });
-    assert_rejects(&partition, json!({ "query": fuzzy }), "fuzzy");
+    assert_finds(&partition, fuzzy, &[2]);
 }
 
 #[test]

@@ -127,23 +127,18 @@ fn a_write_to_a_disabled_index_may_only_query_its_metadata() {
 }
 
 #[test]
-fn exists_is_rejected_for_a_field_that_is_only_stored() {
-    let partition =
-        partition(json!({ "photo": { "type": "binary" } }), json!([{ "photo": "YQ==" }]));
-    assert_rejects(&partition, json!({ "query": { "exists": { "field": "photo" } } }), "[photo]");
-}
-
-#[test]
-fn exists_on_an_object_is_rejected_if_a_stored_field_in_it_is_not_indexed() {
+fn exists_finds_a_binary_value_only_if_it_is_stored() {
     let photo =
         |is_stored| json!({ "properties": { "photo": { "type": "binary", "store": is_stored } } });
-    let partition = partition(json!({ "front": photo(true), "back": photo(false) }), json!([{}]));
-    assert_rejects(
-        &partition,
-        json!({ "query": { "exists": { "field": "front" } } }),
-        "[front.photo]",
+    let partition = partition(
+        json!({ "front": photo(true), "back": photo(false) }),
+        json!([{}, { "front": { "photo": "YQ==" }, "back": { "photo": "YQ==" } }]),
     );
-    assert_finds(&partition, json!({ "exists": { "field": "back" } }), &[]);
+    for (name, ids) in
+        [("front", &[1][..]), ("front.photo", &[1]), ("back", &[]), ("back.photo", &[])]
+    {
+        assert_finds(&partition, json!({ "exists": { "field": name } }), ids);
+    }
 }
 
 #[test]

@@ -12,9 +12,9 @@ use crate::aggregation::definition::{Definition, ParseContext, Partials, Sibling
 use crate::aggregation::doc_set::Batch;
 use crate::aggregation::field::{Expected, Field};
 use crate::aggregation::limits::MAX_COMPRESSION;
-use crate::aggregation::number_format::java_double;
 use crate::aggregation::render::Renderer;
 use crate::json::{self, JsonOptions};
+use crate::number_format::java_double;
 use crate::{Error, Result};
 
 const DEFAULT_PERCENTS: [f64; 7] = [1.0, 5.0, 25.0, 50.0, 75.0, 95.0, 99.0];

@@ -10,10 +10,10 @@ use crate::aggregation::column::ValueReader;
 use crate::aggregation::definition::{Definition, ParseContext, Partials, Siblings};
 use crate::aggregation::doc_set::Batch;
 use crate::aggregation::field::{Expected, Field};
-use crate::aggregation::number_format::java_double;
 use crate::aggregation::render::Renderer;
 use crate::index::Column;
 use crate::json::JsonOptions;
+use crate::number_format::java_double;
 use crate::{Error, Result};
 
 const BASIC: [&str; 4] = ["min", "max", "avg", "sum"];

@@ -52,11 +52,16 @@ impl<'a> Text<'a> {
         &self.text[self.starts[range.start] as usize..self.starts[range.end] as usize]
     }
 
-    /// A line break does not end a sentence.
+    /// A line break does not end a sentence, and neither does a full stop before a number.
     pub fn sentences(&self) -> &Boundaries {
         self.sentences.get_or_init(|| {
             let unbroken = self.text.replace(['\n', '\r'], " ");
-            self.boundaries(unbroken.split_sentence_bound_indices().map(|(at, _)| at))
+            let continues = |at: usize| {
+                unbroken[at..].starts_with(char::is_numeric)
+                    && unbroken[..at].trim_end().ends_with('.')
+            };
+            let starts = unbroken.split_sentence_bound_indices().map(|(at, _)| at);
+            self.boundaries(starts.filter(|at| !continues(*at)))
         })
     }
 

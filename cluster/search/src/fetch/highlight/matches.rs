@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use crate::Result;
 use crate::mapping::FieldKind;
+use crate::matcher::FuzzyTerms;
 use crate::query::{Occur, PhrasePlan, QueryPlan, TermField, TermPattern};
 
 /// A token to highlight.
@@ -25,6 +26,8 @@ pub(super) struct QueryTerms(Rc<Wanted>);
 struct Wanted {
     terms: BTreeSet<Vec<u8>>,
     ranges: Vec<([Bound<Vec<u8>>; 2], Option<TermPattern>)>,
+    /// These highlight every similar term, not only those that the query expanded to.
+    fuzzy: Vec<FuzzyTerms>,
     phrases: Vec<PhrasePlan>,
     /// The terms of all the phrases.
     phrase_terms: BTreeSet<String>,
@@ -42,6 +45,9 @@ impl Wanted {
             }
             QueryPlan::TermRange { field, lower, upper, pattern } if applies(field) => {
                 self.ranges.push(([lower.clone(), upper.clone()], pattern.clone()));
+            }
+            QueryPlan::Fuzzy(plan) if applies(&plan.field) => {
+                self.fuzzy.push(FuzzyTerms::new(plan))
             }
             QueryPlan::Phrase(plan) if applies(&plan.field) => {
                 self.phrase_terms.extend(plan.slots.iter().flat_map(|slot| slot.terms.clone()));
@@ -63,7 +69,9 @@ impl Wanted {
             RangeBounds::<[u8]>::contains(&range, term)
                 && pattern.as_ref().is_none_or(|it| it.is_match(term))
         };
-        self.terms.contains(term) || self.ranges.iter().any(is_within)
+        self.terms.contains(term)
+            || self.ranges.iter().any(is_within)
+            || self.fuzzy.iter().any(|it| it.is_match(term))
     }
 }
 
@@ -76,7 +84,8 @@ impl QueryTerms {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.terms.is_empty() && self.0.ranges.is_empty() && self.0.phrases.is_empty()
+        let Wanted { terms, ranges, fuzzy, phrases, .. } = &*self.0;
+        terms.is_empty() && ranges.is_empty() && fuzzy.is_empty() && phrases.is_empty()
     }
 
     /// Analyzes the values of a field, and returns its matches in any order.
@@ -123,8 +132,8 @@ impl QueryTerms {
 
 /// Calls `visit` with each token that is part of an occurrence of `phrase`.
 ///
-/// With a slop, Lucene highlights the terms in any order, as long as no more than that many other
-/// positions lie among them.
+/// Lucene highlights the terms if no more other positions lie among them than the slop and the
+/// phrase's stop words allow. Without a slop, they must also be in order.
 fn find_phrase(
     phrase: &PhrasePlan,
     candidates: &BTreeMap<String, Vec<(u32, Range<usize>)>>,
@@ -146,12 +155,14 @@ fn find_phrase(
 
     let mut visited = BTreeSet::new();
     for start in starts {
-        let first_from_start = |(offset, tokens): &(u32, Vec<(u32, _, _)>)| {
-            let (first, last) = match phrase.slop {
-                0 => (start.saturating_add(*offset), start.saturating_add(*offset)),
-                _ => (start, start.saturating_add(width)),
-            };
-            tokens.get(tokens.partition_point(|it| it.0 < first)).copied().filter(|it| it.0 <= last)
+        let last = start.saturating_add(width);
+        let mut first = start;
+        let first_from_start = |(_, tokens): &(u32, Vec<(u32, _, _)>)| {
+            let token = *tokens.get(tokens.partition_point(|it| it.0 < first))?;
+            if phrase.slop == 0 {
+                first = token.0.saturating_add(1);
+            }
+            (token.0 <= last).then_some(token)
         };
         for (position, term, bytes) in slots
             .iter()

@@ -152,6 +152,7 @@ fn merge_fields(
     fetched: Option<&[u8]>,
     group: Option<(&str, Value)>,
 ) -> Option<Vec<u8>> {
+    let group = group.filter(|(_, value)| !value.is_null());
     if group.is_none() && (stored.is_none() || fetched.is_none()) {
         return stored.or(fetched.map(Vec::from));
     }

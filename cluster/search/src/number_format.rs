@@ -1,6 +1,6 @@
 //! Prints numbers as Java does: with the patterns of `DecimalFormat`, or as `Double.toString`.
 
-use super::limits::MAX_NUMBER_FORMAT_BYTES;
+use crate::limits::MAX_NUMBER_FORMAT_BYTES;
 use crate::{Error, Result};
 
 /// A `DecimalFormat` pattern such as `#,##0.00`, `0.0%` or `0.##E0`, in the root locale.
