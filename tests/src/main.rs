@@ -156,6 +156,18 @@ enum Command {
         #[arg(long, default_value_t = 1_000_000)]
         documents: u64,
     },
+    /// Import a catalogue and monthly orders from OpenSearch, and compare searches of them
+    MigrateShop {
+        /// A running OpenSearch, whose pawl-catalogue and pawl-orders are replaced
+        #[arg(long, value_name = "URL")]
+        opensearch: String,
+        /// The number of products, and of orders in each month
+        #[arg(long, default_value_t = 2000)]
+        documents: u64,
+        /// The number of searches of each
+        #[arg(long, default_value_t = 500)]
+        searches: usize,
+    },
     /// Measure the cost of very many leases and waiters
     Leases {
         #[arg(long, default_value_t = 100_000)]
@@ -228,6 +240,9 @@ fn main() -> anyhow::Result<ExitCode> {
         ),
         Command::Migrate { opensearch, documents } => {
             runtime.block_on(search::import(&program, &opensearch, documents))
+        }
+        Command::MigrateShop { opensearch, documents, searches } => {
+            runtime.block_on(search::import_shop(&program, &opensearch, documents, searches))
         }
         Command::Leases { leases, waiters } => {
             runtime.block_on(bench::locks::many_leases(&program, leases, waiters))

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use serde_json::Value;
 
+use super::estimates::check_estimates;
 use super::{INDEX, JSON_HEADERS, catalogue, connect, load_catalogue, load_corpus, queries};
 use crate::Rng;
 use crate::http::HttpClient;
@@ -15,7 +16,8 @@ use crate::process::Cluster;
 /// different order. Integers must be equal.
 const TOLERANCE: f64 = 1e-6;
 
-/// Fails unless every search has the same hits, order, scores, counts and buckets in both systems.
+/// Fails unless every search has the same hits, order, scores, counts and buckets in both systems,
+/// and Pawl's estimates are within their stated errors.
 pub async fn compare(
     program: &Path,
     opensearch: &str,
@@ -41,7 +43,8 @@ pub async fn compare(
         seed,
     )
     .await;
-    orders.and(products)
+    let estimates = check_estimates(&mut cluster.client(0), documents, seed).await;
+    orders.and(products).and(estimates)
 }
 
 /// Sends `count` searches from `generate` to both systems, and fails if any responses differ.
@@ -62,8 +65,10 @@ pub(super) async fn compare_searches(
             generate(&mut rng, number)
         );
         let ours = cluster.client(number % 3).request(&request).await;
-        let theirs =
-            theirs.send(&request, JSON_HEADERS).await.map_err(|it| anyhow::anyhow!("{it:?}"))?;
+        let theirs = theirs
+            .send(&request, JSON_HEADERS)
+            .await
+            .map_err(|it| anyhow::anyhow!("{request}: {it:?}"))?;
         with_hits += usize::from(ours.json["hits"]["hits"][0].is_object());
         let difference = match (ours.status, theirs.status) {
             (200, 200) => difference(&ours.json, &theirs.json),

@@ -1,17 +1,19 @@
 //! Compares Pawl's search with that of a running OpenSearch.
 //!
-//! Both get the same generated orders ([`corpus`]) and products (`catalogue`).
-//! [`compare()`] checks that generated queries return the
-//! same results, [`benchmark()`] measures their speed, and [`import()`] checks a migration from
-//! OpenSearch to Pawl.
+//! Both get the same generated orders ([`corpus`]) and products (`catalogue`). [`compare()`] checks
+//! that generated queries return the same results, and [`benchmark()`] measures their speed.
+//! [`import()`] and [`import_shop()`] check migrations from OpenSearch to Pawl.
 
 mod benchmark;
 mod catalogue;
 mod compare;
 pub mod corpus;
+mod estimates;
 mod import;
 mod queries;
+mod shop;
 
+use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -20,6 +22,7 @@ use serde_json::{Value, json};
 pub use benchmark::benchmark;
 pub use compare::compare;
 pub use import::import;
+pub use shop::import_shop;
 
 use crate::http::HttpClient;
 use crate::process;
@@ -48,13 +51,13 @@ async fn load_corpus(
     version: impl Fn(u64) -> u64,
 ) -> Result<()> {
     create_index(http, INDEX, json!({ "mappings": corpus::mapping() })).await?;
-    load(http, INDEX, documents, |number| (version(number), corpus::document(number))).await
+    load(http, INDEX, 0..documents, |number| (version(number), corpus::document(number))).await
 }
 
 /// Recreates the index of products, and loads it.
 async fn load_catalogue(http: &mut HttpClient, documents: u64) -> Result<()> {
     create_index(http, catalogue::INDEX, catalogue::definition()).await?;
-    load(http, catalogue::INDEX, documents, |number| (1, catalogue::document(number))).await
+    load(http, catalogue::INDEX, 0..documents, |number| (1, catalogue::document(number))).await
 }
 
 /// Recreates an index with 3 shards. With 3 routing shards too, OpenSearch puts each document in the
@@ -70,17 +73,17 @@ async fn create_index(http: &mut HttpClient, index: &str, mut definition: Value)
 async fn load(
     http: &mut HttpClient,
     index: &str,
-    documents: u64,
+    numbers: Range<u64>,
     generate: impl Fn(u64) -> (u64, Value),
 ) -> Result<()> {
     let start = Instant::now();
-    for first in (0..documents).step_by(BULK_SIZE as usize) {
+    for first in numbers.clone().step_by(BULK_SIZE as usize) {
         let line = |number: u64| {
             let (version, source) = generate(number);
             let action = json!({ "_id": number, "version": version, "version_type": "external" });
             format!("{}\n{source}\n", json!({ "index": action }))
         };
-        let lines: String = (first..documents.min(first + BULK_SIZE)).map(line).collect();
+        let lines: String = (first..numbers.end.min(first + BULK_SIZE)).map(line).collect();
         let response = request_ok(
             http,
             &format!("POST /{index}/_bulk?filter_path=errors,items.*.error {lines}"),
@@ -94,6 +97,7 @@ async fn load(
     }
 
     request_ok(http, &format!("POST /{index}/_refresh?")).await?;
+    let documents = numbers.count();
     println!("{documents} documents of {index} are searchable after {:.1?}", start.elapsed());
     Ok(())
 }

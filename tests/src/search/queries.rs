@@ -23,12 +23,14 @@ pub(super) fn search(rng: &mut Rng, number: usize) -> Value {
     if rng.random_bool(0.4) {
         sort.insert(0, "_score".into());
     }
+    // When OpenSearch need not count every match, it can skip some that tie on the first key.
+    let count_limit = if sort.len() > 1 && sort[0] != "_score" { json!(true) } else { json!(500) };
     let mut body = json!({
         "query": query(rng, number % QUERY_KINDS, 0),
         "sort": sort,
         "from": pick(rng, &[0, 0, 0, 7, 300]),
         "size": pick(rng, &[10, 10, 1, 60]),
-        "track_total_hits": pick(rng, &[json!(true), json!(true), json!(500)]),
+        "track_total_hits": pick(rng, &[json!(true), json!(true), count_limit]),
         "version": true,
         "_source": pick(rng, &[json!(true), json!(["buyer.*", "price"]), json!({ "excludes": ["b*"] })]),
     });

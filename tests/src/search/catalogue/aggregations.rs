@@ -72,13 +72,16 @@ fn ranges(rng: &mut Rng) -> Value {
     let (keyed, split) = (rng.random_bool(0.3), rng.random_range(1..200));
     let numbers =
         json!([{ "to": split }, { "from": split, "to": 300.5, "key": "middle" }, { "from": 2 }]);
+    // OpenSearch miscounts distances unless their ranges ascend.
+    let distances =
+        json!([{ "to": split }, { "from": split, "to": 300.5, "key": "middle" }, { "from": 250 }]);
     let dates =
         json!([{ "to": "2024-03-31||/M" }, { "from": "2024-03-31", "to": "2024-03-31||+7M" }]);
     let choices = [
         json!({ "range": { "field": pick(rng, &["cost", "sold", "scores"]), "ranges": numbers, "keyed": keyed } }),
         json!({ "date_range": { "field": "added", "ranges": dates, "time_zone": pick(rng, &ZONES), "keyed": keyed } }),
         json!({ "ip_range": { "field": "client", "ranges": [{ "mask": "10.1.0.0/20" }, { "from": "10.2.5.0" }], "keyed": keyed } }),
-        json!({ "geo_distance": { "field": "place", "origin": spelt_point(rng).as_array().map_or(json!("50, 12"), |it| json!(it)), "unit": "km", "ranges": numbers } }),
+        json!({ "geo_distance": { "field": "place", "origin": spelt_point(rng).as_array().map_or(json!("50, 12"), |it| json!(it)), "unit": "km", "ranges": distances } }),
     ];
     pick(rng, &choices)
 }
@@ -110,7 +113,7 @@ fn composite(rng: &mut Rng) -> Value {
     let second = [
         json!({ "date_histogram": { "field": "added", "calendar_interval": "month", "time_zone": pick(rng, &ZONES) } }),
         json!({ "histogram": { "field": "price", "interval": 100, "order": order } }),
-        json!({ "terms": { "field": "scores" } }),
+        json!({ "terms": { "field": "sold" } }),
     ];
     let first = json!({ "terms": { "field": pick(rng, &["maker", "tags"]), "order": order, "missing_bucket": rng.random_bool(0.5) } });
     let mut options = json!({ "size": pick(rng, &[5, 40]), "sources": [{ "first": first }, { "second": pick(rng, &second) }] });
@@ -120,9 +123,11 @@ fn composite(rng: &mut Rng) -> Value {
     json!({ "composite": options })
 }
 
-/// Its large `shard_size` makes every count exact.
+/// Its large `shard_size` makes every count exact. OpenSearch gives the name of the index as the
+/// key of a `constant_keyword`, so that field is left out.
 fn terms(rng: &mut Rng) -> Value {
-    let mut options = json!({ "field": pick(rng, &["maker", "shop", "extra.room_label", "tags"]), "shard_size": 10_000 });
+    let mut options =
+        json!({ "field": pick(rng, &["maker", "extra.room_label", "tags"]), "shard_size": 10_000 });
     if rng.random_bool(0.5) {
         options[pick(rng, &["include", "exclude"])] = "[tL].*[1e]".into();
     }

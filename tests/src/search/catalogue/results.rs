@@ -40,6 +40,8 @@ pub(in crate::search) fn search(rng: &mut Rng, number: usize) -> Value {
     body
 }
 
+/// OpenSearch has no median of nested values, and sorts a `wildcard` field in the wrong order. It
+/// never responds if a hit of a descending sort by a `date_nanos` has no value.
 fn sort_key(rng: &mut Rng) -> Value {
     let (order, mode) =
         (pick(rng, &["asc", "desc"]), pick(rng, &["min", "max", "sum", "avg", "median"]));
@@ -47,10 +49,11 @@ fn sort_key(rng: &mut Rng) -> Value {
     let mut stock = variants.clone();
     stock["nested"] = json!({ "path": "variants.stock" });
     let choices = [
-        json!({ pick(rng, &["maker", "cost", "checked", "path", "extra.width"]): order }),
+        json!({ pick(rng, &["maker", "cost", "extra.width"]): order }),
+        json!({ "checked": "asc" }),
         json!({ "scores": { "order": order, "mode": mode } }),
         json!({ "checked": { "order": order, "numeric_type": "date" } }),
-        json!({ "variants.size": { "order": order, "mode": mode, "nested": variants } }),
+        json!({ "variants.size": { "order": order, "mode": pick(rng, &["min", "max", "sum", "avg"]), "nested": variants } }),
         json!({ "variants.colour": { "order": order, "nested": { "path": "variants" } } }),
         json!({ "variants.stock.count": { "order": order, "mode": pick(rng, &["min", "max", "sum"]), "nested": stock } }),
         json!({ "_geo_distance": { "place": spelt_point(rng), "order": order, "unit": "km" } }),
@@ -105,16 +108,17 @@ fn collapse(rng: &mut Rng, body: &mut Value) {
 
 fn fields(rng: &mut Rng, body: &mut Value) {
     let dates = json!({ "field": "added", "format": pick(rng, &["epoch_millis", "yyyy/MM/dd"]) });
+    let nanos = json!({ "field": "checked", "format": "strict_date_optional_time_nanos" });
+    let price = json!({ "field": "price", "format": "#,##0.0" });
     match rng.random_bool(0.5) {
         true => {
             body["fields"] = json!([
-                "name", "all", "maker", "text.d*", "cost", "checked", "scores", "extra.*",
-                "client", dates
+                "name", "maker", "text.d*", "cost", nanos, "scores", "extra.*", "client", dates
             ])
         }
         false => {
             body["docvalue_fields"] =
-                json!(["tags", "maker", "price", "checked", "scores", "client", "place", dates])
+                json!(["tags", "maker", "price", price, nanos, "scores", "client", "place", dates])
         }
     }
 }
