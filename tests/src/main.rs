@@ -158,7 +158,7 @@ enum Command {
     },
     /// Import a catalogue and monthly orders from OpenSearch, and compare searches of them
     MigrateShop {
-        /// A running OpenSearch, whose pawl-catalogue and pawl-orders are replaced
+        /// A running OpenSearch, whose pawl-catalogue, pawl-corpus and pawl-orders* are replaced
         #[arg(long, value_name = "URL")]
         opensearch: String,
         /// The number of products, and of orders in each month

@@ -8,7 +8,9 @@ use serde_json::json;
 use tokio::process::Command;
 
 use super::compare::compare_searches;
-use super::{catalogue, connect, corpus, load, load_catalogue, queries, request_ok};
+use super::{
+    INDEX, catalogue, connect, corpus, load, load_catalogue, load_corpus, queries, request_ok,
+};
 use crate::http::HttpClient;
 use crate::process::Cluster;
 
@@ -26,13 +28,15 @@ pub async fn import_shop(
 ) -> Result<()> {
     let mut theirs = connect(opensearch);
     load_catalogue(&mut theirs, documents).await?;
+    // The `terms` lookups of the generated searches read this index.
+    load_corpus(&mut theirs, 100, |_| 1).await?;
     define_orders(&mut theirs).await?;
     for month in 0..IMPORTED_MONTHS {
         load_month(&mut theirs, month, documents).await?;
     }
 
     let cluster = Cluster::start(program, 3, &[]).await;
-    let indices = format!("{},{ORDERS}-*", catalogue::INDEX);
+    let indices = format!("{},{INDEX},{ORDERS}-*", catalogue::INDEX);
     let output = Command::new(program)
         .args(["import", opensearch, "--index", &indices, "--url", cluster.address(0)])
         .output()
