@@ -127,8 +127,8 @@ mod tests {
             .into(),
             ..Default::default()
         };
-        let mut catalog = Catalog::default();
-        catalog.configuration = configuration("own", "logs-*").into();
+        let catalog =
+            Catalog { configuration: configuration("own", "logs-*").into(), ..Catalog::default() };
         let merge = |name, pattern| merge_configuration(configuration(name, pattern), &catalog);
         assert_eq!(
             merge("own", "other-*").unwrap().composable_templates["own"].patterns,

@@ -117,6 +117,7 @@ enum DynamicMode {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "most nodes are fields, so a box would save nothing")]
 enum MappingNode {
     Object {
         dynamic: DynamicMode,

@@ -22,10 +22,13 @@ pub(super) struct Match {
 #[derive(Clone, Default)]
 pub(super) struct QueryTerms(Rc<Wanted>);
 
+/// A lower and an upper bound, and a pattern that the terms between them must match.
+type TermRange = ([Bound<Vec<u8>>; 2], Option<TermPattern>);
+
 #[derive(Default)]
 struct Wanted {
     terms: BTreeSet<Vec<u8>>,
-    ranges: Vec<([Bound<Vec<u8>>; 2], Option<TermPattern>)>,
+    ranges: Vec<TermRange>,
     /// These highlight every similar term, not only those that the query expanded to.
     fuzzy: Vec<FuzzyTerms>,
     phrases: Vec<PhrasePlan>,
@@ -64,7 +67,7 @@ impl Wanted {
     }
 
     fn matches_anywhere(&self, term: &[u8]) -> bool {
-        let is_within = |([lower, upper], pattern): &([Bound<Vec<u8>>; 2], Option<TermPattern>)| {
+        let is_within = |([lower, upper], pattern): &TermRange| {
             let range = (lower.as_ref().map(Vec::as_slice), upper.as_ref().map(Vec::as_slice));
             RangeBounds::<[u8]>::contains(&range, term)
                 && pattern.as_ref().is_none_or(|it| it.is_match(term))
