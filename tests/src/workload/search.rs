@@ -31,13 +31,16 @@ pub(super) async fn hits(
     index: &str,
 ) -> Result<BTreeMap<String, Value>, String> {
     let (mut hits, mut after) = (BTreeMap::<String, Value>::new(), Value::Null);
+    // A write whose outcome was unknown can still take effect, so later pages may count more.
+    let mut first_total = None;
     let total = loop {
         let body = json!({ "size": PAGE_SIZE, "sort": "_id", "search_after": after, "track_total_hits": true });
         let request =
             format!("POST /{index}/_search?timeout=2s&version&seq_no_primary_term {body}");
         let page = nodes.retry_until(&request, is_complete).await.json["hits"].take();
+        let total = first_total.get_or_insert_with(|| page["total"]["value"].clone());
         let Some(found @ [.., last]) = page["hits"].as_array().map(Vec::as_slice) else {
-            break page["total"]["value"].clone();
+            break total.clone();
         };
         after = last["sort"].clone();
         hits.extend(
