@@ -5,10 +5,21 @@ from typing import Any
 
 from opensearch import Json
 
-WITH_ANALYZER = (
-    "danish dutch english finnish french german hungarian italian norwegian portuguese russian "
-    "spanish swedish"
-).split()
+WITH_ANALYZER = [
+    "danish",
+    "dutch",
+    "english",
+    "finnish",
+    "french",
+    "german",
+    "hungarian",
+    "italian",
+    "norwegian",
+    "portuguese",
+    "russian",
+    "spanish",
+    "swedish",
+]
 LANGUAGES = [*WITH_ANALYZER, "romanian", "turkish"]
 CAMEL_CASE = (
     r"([^\p{L}\d]+)|(?<=\D)(?=\d)|(?<=\d)(?=\D)|(?<=[\p{L}&&[^\p{Lu}]])(?=\p{Lu})"
@@ -154,8 +165,13 @@ def char_filters() -> Iterator[Case]:
 
 
 def tokenizers() -> Iterator[Case]:
-    for tokenizer in [
-        *"standard letter lowercase ngram edge_ngram pattern".split(),
+    definitions: list[Json | str] = [
+        "standard",
+        "letter",
+        "lowercase",
+        "ngram",
+        "edge_ngram",
+        "pattern",
         of("whitespace", max_token_length=4),
         of("ngram", min_gram=2, max_gram=3, token_chars=["letter", "digit"]),
         of(
@@ -172,18 +188,20 @@ def tokenizers() -> Iterator[Case]:
         ),
         of("simple_pattern", pattern="[a-f]{2}|ca|caf.|\\d+"),
         of("simple_pattern_split", pattern='[ ,]|"é"'),
-    ]:
+    ]
+    for tokenizer in definitions:
         yield "any", custom(tokenizer)
     yield "addresses", custom("uax_url_email")
     yield "addresses", custom("classic", "classic")
     yield "addresses", custom(of("classic", max_token_length=6))
-    for options in [
+    variants: list[Json] = [
         {},
         {"skip": 1},
         {"reverse": True},
         {"reverse": True, "skip": 2},
         {"delimiter": "-", "replacement": "é"},
-    ]:
+    ]
+    for options in variants:
         yield "paths", custom(of("path_hierarchy", **options))
 
 
@@ -193,7 +211,7 @@ def filters() -> Iterator[Case]:
         "scandinavian_folding scandinavian_normalization reverse unique limit fingerprint ngram "
         "edge_ngram shingle"
     )
-    for step in [
+    steps: list[Json | str] = [
         *plain.split(),
         of("lowercase", language="greek"),
         of("asciifolding", preserve_original=True),
@@ -210,7 +228,8 @@ def filters() -> Iterator[Case]:
         of("pattern_capture", patterns=[r"(\p{Lu}\p{Ll}+)", r"((\d)\d*)"]),
         of("pattern_capture", patterns=[r"(\p{Ll}+)"], preserve_original=False),
         of("multiplexer", filters=["lowercase, stop", "asciifolding, uppercase"]),
-    ]:
+    ]
+    for step in steps:
         yield "any", custom("standard", step)
     yield "parts", custom(of("pattern", pattern="-"), "trim", of("truncate", length=3))
     yield (
@@ -227,7 +246,7 @@ def filters() -> Iterator[Case]:
 
 
 def graphs() -> Iterator[Case]:
-    for step in [
+    steps: list[Json | str] = [
         "shingle",
         "unique",
         of("shingle", max_shingle_size=4, filler_token="", token_separator="+"),
@@ -235,7 +254,8 @@ def graphs() -> Iterator[Case]:
         of("shingle", output_unigrams=False, output_unigrams_if_no_shingles=True),
         of("common_grams", common_words=["new", "tv"]),
         of("common_grams", common_words=["new", "tv"], query_mode=True),
-    ]:
+    ]
+    for step in steps:
         yield "phrases", custom("standard", "stop", step)
     for name in ["synonym", "synonym_graph"]:
         step = of(name, synonyms=SYNONYMS)
@@ -266,7 +286,7 @@ def graphs() -> Iterator[Case]:
         ),
     )
     for name in ["word_delimiter", "word_delimiter_graph"]:
-        for options in [
+        variants: list[Json] = [
             {},
             {"preserve_original": True},
             {"catenate_words": True, "catenate_numbers": True},
@@ -283,7 +303,8 @@ def graphs() -> Iterator[Case]:
                 "protected_words": ["Wi-"],
                 "adjust_offsets": False,
             },
-        ]:
+        ]
+        for options in variants:
             yield "parts", custom("whitespace", "stop", of(name, **options))
         yield "any", custom("whitespace", "asciifolding", name)
     yield (
