@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::options::{JobKind, JobOptions};
 use crate::http::api::scripts::{self, ScriptRef, ScriptResolver};
-use crate::http::api::search::{RawSearchBody, SearchScope, body};
+use crate::http::api::search::{RawSearchBody, SearchScope, common_params};
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result};
 use crate::http::wire::json;
@@ -44,9 +44,9 @@ impl ByQueryConfig {
         raw_body.take_query_string(params)?;
         raw_body.take_sort(params)?;
         let scope = SearchScope::from_params(url, params)?;
-        let scroll_size = body::parse_count(params, "scroll_size")?;
+        let scroll_size = common_params::parse_count(params, "scroll_size")?;
         let job = JobOptions::parse(params, &mut body_params, scroll_size, JobKind::of(is_delete))?;
-        body::accept_noop_options(params)?;
+        common_params::accept_noop_options(params)?;
         // `version` has no effect, because every write is conditional on the state that matched.
         params.flag("version")?;
         params.finish()?;

@@ -19,7 +19,7 @@ use pawl_proto::{Hit, PartitionId, SearchSpec, StoredDocument};
 use serde_json::{Value, json};
 
 use super::options::{ConflictPolicy, JobKind, JobOptions};
-use crate::http::api::search::{RawSearchBody, SearchScope, body};
+use crate::http::api::search::{RawSearchBody, SearchScope, validation};
 use crate::http::context::Api;
 use crate::http::wire::error::Result;
 use crate::http::wire::names::DEFAULT_TYPE;
@@ -77,7 +77,7 @@ impl<'a> MatchCursor<'a> {
         // Hits beyond `max_docs` are useful only if earlier ones conflict or are skipped, so a
         // small multiple is enough.
         let size = config.scroll_size.min(config.max_docs.saturating_mul(10).max(1));
-        body::check_window(&catalog, &targets, size, true)?;
+        validation::check_window(&catalog, &targets, size, true)?;
 
         // `_doc` order differs between snapshots, and only means that any order will do.
         raw_body.0.retain(|key, value| key != "sort" || !is_only_doc_order(value));
@@ -90,8 +90,8 @@ impl<'a> MatchCursor<'a> {
             with_sources: config.kind == JobKind::Reindex,
             ..raw_body.into_spec(api)
         };
-        let sort = body::prepare(&mut spec, api, timeout, reservation).await?.sort;
-        body::check_sort(&catalog, &targets, &sort)?;
+        let sort = validation::prepare(&mut spec, api, timeout, reservation).await?.sort;
+        validation::check_sort(&catalog, &targets, &sort)?;
 
         let freshness =
             if config.conflicts == ConflictPolicy::Retry || config.kind == JobKind::Reindex {

@@ -11,7 +11,7 @@ use pawl_proto::{IndexId, SearchSpec};
 use serde_json::{Map, Value, json};
 
 use super::check_patterns;
-use crate::http::api::search::{RawSearchBody, SearchScope, body};
+use crate::http::api::search::{RawSearchBody, SearchScope, validation};
 use crate::http::context::Api;
 use crate::http::resolve;
 use crate::http::wire::error::{ApiError, Result};
@@ -95,7 +95,7 @@ async fn matching(
         ("terminate_after".into(), 1.into()),
     ]));
     let mut spec = SearchSpec { count_limit: 1, ..raw_body.into_spec(api) };
-    let search = body::prepare(&mut spec, api, timeout, request.reservation).await?;
+    let search = validation::prepare(&mut spec, api, timeout, request.reservation).await?;
     let options = SearchOptions { freshness: Freshness::Default, keep_alive: None, timeout };
     let mut kept = Vec::new();
     for of_index in targets.chunk_by(|one, other| one.partition.index == other.partition.index) {

@@ -7,28 +7,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use pawl_cluster::limits::MAX_SEARCH_BODY_BYTES;
-use pawl_cluster::search::limits::MAX_RESULT_WINDOW;
-use pawl_cluster::timing::MAX_KEEP_ALIVE;
 use pawl_cluster::{Catalog, MemoryReservation, SearchTarget, search};
-use pawl_proto::{AliasNames, SearchSpec};
+use pawl_proto::SearchSpec;
 use serde_json::{Map, Value, json};
 
 use super::collapse::GroupSearches;
-use super::lookups;
+use super::common_params::{accept_noop_options, parse_count, parse_keep_alive};
+use super::raw_body::RawSearchBody;
 use super::response_options::ResponseOptions;
 use super::slice::Slice;
+use super::validation::{check_window, prepare, validate};
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result};
-use crate::http::wire::json;
 use crate::http::wire::params::{self, Params};
-use crate::http::wire::request::Request;
 
-/// A parsed body uses at most about this many times its size in memory.
-const PARSED_SIZE_FACTOR: usize = 32;
 const DEFAULT_SIZE: usize = 10;
-const DEFAULT_COUNT_LIMIT: u64 = 10_000;
 
 /// The values of `search_type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,114 +38,6 @@ const SEARCH_TYPES: &[(&str, SearchType)] = &[
     ("scan", SearchType::Scan),
     ("count", SearchType::Count),
 ];
-
-/// The top-level fields of a search body that have not been consumed yet. Null fields are dropped.
-#[derive(Debug, Default)]
-pub(crate) struct RawSearchBody(pub Map<String, Value>);
-
-impl RawSearchBody {
-    /// Parses the result of [`Self::text_of`].
-    pub async fn from_request(api: &Api, request: &mut Request<'_>) -> Result<Self> {
-        Self::parse(api, Self::text_of(request)?, request.reservation).await
-    }
-
-    /// Returns the body, or the `source` parameter, which serves clients that cannot send a body
-    /// with GET.
-    pub fn text_of(request: &mut Request<'_>) -> Result<Bytes> {
-        request.params.ignore(&["source_content_type"]);
-        let in_url = request.params.text("source")?.map(|text| Bytes::from(text.into_owned()));
-        if in_url.is_some() && request.has_body() {
-            return Err(ApiError::illegal_argument(
-                "give a body or the parameter [source], not both",
-            ));
-        }
-        Ok(in_url.unwrap_or(request.body.clone()))
-    }
-
-    pub async fn parse(api: &Api, body: Bytes, reservation: &MemoryReservation) -> Result<Self> {
-        ApiError::check_size("the search", body.len(), MAX_SEARCH_BODY_BYTES)?;
-        reservation.grow(PARSED_SIZE_FACTOR * body.len())?;
-        let bytes = body.len();
-        let parse = move || match body.trim_ascii() {
-            [] => Ok(Map::new()),
-            _ => serde_json::from_str(json::check_object(&body, 0)?).map_err(|it| it.to_string()),
-        };
-        let mut fields = api.workers.run(bytes, parse).await.map_err(ApiError::malformed_body)?;
-        fields.retain(|_, value| !value.is_null());
-        Ok(Self(fields))
-    }
-
-    /// Converts `q` and its options to a `query_string` query. Fails if the body also has a query.
-    pub fn take_query_string(&mut self, params: &mut Params<'_>) -> Result<()> {
-        let mut query = Map::new();
-        let same = ["default_operator", "analyzer", "analyze_wildcard", "lenient"]
-            .map(|name| (name, name));
-        let has_q = params.peek("q").is_some();
-        ["analyze_wildcard", "lenient"].iter().for_each(|name| params.normalize_boolean(name));
-        for (param, option) in [("q", "query"), ("df", "default_field")].into_iter().chain(same) {
-            let Some(text) = params.text(param)? else { continue };
-            if !has_q {
-                return Err(ApiError::illegal_argument(format!(
-                    "the parameter [{param}] needs [q]"
-                )));
-            }
-            query.insert(option.into(), text.into());
-        }
-        if has_q && self.0.insert("query".into(), json!({ "query_string": query })).is_some() {
-            return Err(ApiError::illegal_argument(
-                "give a [query] or the parameter [q], not both",
-            ));
-        }
-        Ok(())
-    }
-
-    /// Validates `terminate_after` from the URL or the body, and puts it in the body for the
-    /// partitions to read.
-    pub fn take_terminate_after(&mut self, params: &mut Params<'_>) -> Result<()> {
-        const NAME: &str = "terminate_after";
-        let in_body = parse_count(&mut self.take_scalars(&[NAME])?, NAME)?;
-        self.0.extend(
-            parse_count(params, NAME)?.or(in_body).map(|limit| (NAME.into(), limit.into())),
-        );
-        Ok(())
-    }
-
-    /// Appends the keys of `sort=a:desc,b` to those of the body.
-    pub fn take_sort(&mut self, params: &mut Params<'_>) -> Result<()> {
-        for key in params.list("sort")?.unwrap_or_default() {
-            self.add_sort(match key.rsplit_once(':') {
-                Some((name, order))
-                    if ["asc", "desc"].iter().any(|it| it.eq_ignore_ascii_case(order)) =>
-                {
-                    json!({ name: order })
-                }
-                _ => key.into(),
-            });
-        }
-        Ok(())
-    }
-
-    pub fn add_sort(&mut self, key: Value) {
-        match self.0.entry("sort").or_insert(json!([])) {
-            Value::Array(keys) => keys.push(key),
-            one => *one = json!([one.take(), key]),
-        }
-    }
-
-    /// Removes the named scalar fields, and returns them as parameters.
-    pub fn take_scalars(&mut self, names: &[&str]) -> Result<Params<'static>> {
-        let taken: Map<_, _> =
-            names.iter().filter_map(|name| self.0.shift_remove_entry(*name)).collect();
-        let mut params = Params::new(params::ParamLocation::Body("the search"), Vec::new());
-        params.add_values(&taken).map(|()| params)
-    }
-
-    /// Wraps the remaining fields in a spec for the partitions.
-    pub fn into_spec(self, api: &Api) -> SearchSpec {
-        let body = Value::Object(self.0).to_string().into();
-        SearchSpec { body, now_ms: api.client.wall_ms(), ..SearchSpec::default() }
-    }
-}
 
 /// A parsed search, without the indices that it targets.
 #[derive(Debug)]
@@ -268,6 +153,8 @@ impl SearchBody {
         response_options.is_sorted = raw_body.0.get("sort").is_some_and(|keys| *keys != json!([]));
         response_options.shows_position = response_options.is_sorted && pit.is_some();
 
+        raw_body.0.retain(|key, value| !has_no_effect(key, value));
+
         // Everything that remains goes to the partitions, so they must understand it.
         if let Some(key) =
             raw_body.0.keys().find(|key| !search::ParsedSearch::KEYS.contains(&key.as_str()))
@@ -363,142 +250,15 @@ impl SearchBody {
     }
 }
 
-/// Validates a search, and adds what the partitions cannot find out for themselves: the values of
-/// its terms lookups and, if the query may refer to them, the names of aliases.
-pub(crate) async fn prepare(
-    spec: &mut SearchSpec,
-    api: &Api,
-    timeout: Duration,
-    reservation: &Arc<MemoryReservation>,
-) -> Result<search::ParsedSearch> {
-    let (dependencies, request) = validate(spec, api).await?;
-    let is_forbidden =
-        api.client.catalog().cluster_setting("search.allow_expensive_queries") == Some("false");
-    spec.forbids_expensive_queries = is_forbidden.then_some(true);
-    if dependencies.needs_aliases {
-        for index in api.client.catalog().indices().filter(|index| !index.aliases.is_empty()) {
-            let names: Vec<String> = index.aliases.keys().cloned().collect();
-            reservation.grow(names.iter().map(|name| size_of::<String>() + name.len()).sum())?;
-            spec.aliases.insert(index.name.clone(), AliasNames { names });
+/// Clients send some unsupported options with an empty value. `stats` only labels a search.
+fn has_no_effect(key: &str, value: &Value) -> bool {
+    match key {
+        "stats" => true,
+        "script_fields" | "suggest" | "rescore" | "ext" | "indices_boost" | "runtime_mappings" => {
+            *value == json!([]) || *value == json!({})
         }
+        _ => false,
     }
-    spec.has_details = dependencies.has_details.then_some(true);
-    spec.lookups = lookups::fetch(dependencies.lookups, api, timeout, reservation).await?;
-    Ok(request)
-}
-
-async fn validate(
-    spec: &SearchSpec,
-    api: &Api,
-) -> Result<(search::SearchDependencies, search::ParsedSearch)> {
-    let body = spec.body.clone();
-    let is_typed = spec.is_typed();
-    let check = move || {
-        search::ParsedSearch::parse(&body)
-            .and_then(|request| Ok((request.check(is_typed)?, request)))
-    };
-    Ok(api.workers.run(spec.body.len(), check).await?)
-}
-
-/// Rejects a page that reaches beyond the lowest `max_result_window` of the target indices.
-pub(crate) fn check_window(
-    catalog: &Catalog,
-    targets: &[SearchTarget],
-    requested: usize,
-    is_batch: bool,
-) -> Result<()> {
-    let windows = targets.iter().filter_map(|target| {
-        Some(catalog.mapping(target.partition.index)?.settings().max_result_window)
-    });
-    match windows.min().unwrap_or(MAX_RESULT_WINDOW) {
-        limit if requested <= limit => Ok(()),
-        MAX_RESULT_WINDOW => Err(ApiError::illegal_argument(format!(
-            "from + size must be at most {MAX_RESULT_WINDOW}, regardless of [index.max_result_window], \
-             but was [{requested}]. Use a scroll or [search_after] with smaller pages."
-        ))),
-        limit if is_batch => Err(ApiError::illegal_argument(format!(
-            "Batch size is too large, size must be less than or equal to: [{limit}] but was [{requested}]. \
-             Scroll batch sizes cost as much memory as result windows so they are controlled by the \
-             [index.max_result_window] index level setting."
-        ))),
-        limit => Err(ApiError::illegal_argument(format!(
-            "Result window is too large, from + size must be less than or equal to: [{limit}] but was \
-             [{requested}]. See the scroll api for a more efficient way to request large data sets. This \
-             limit can be set by changing the [index.max_result_window] index level setting."
-        ))),
-    }
-}
-
-/// Rejects a sort whose values cannot be compared across the target indices.
-pub(crate) fn check_sort(
-    catalog: &Catalog,
-    targets: &[SearchTarget],
-    sort: &search::Sort,
-) -> Result<()> {
-    let mappings = targets.iter().filter_map(|target| catalog.mapping(target.partition.index));
-    Ok(sort.check_comparable(&Vec::from_iter(mappings.map(Arc::as_ref)))?)
-}
-
-/// Consumes a number of documents, which must fit a Java `int` and not be negative.
-pub(crate) fn parse_count(params: &mut Params<'_>, name: &'static str) -> Result<Option<usize>> {
-    let Some(text) = params.text(name)? else { return Ok(None) };
-    match text.parse::<i128>() {
-        Ok(count @ 0..=0x7FFF_FFFF) => Ok(Some(count as usize)),
-        Ok(count @ ..0) => Err(ApiError::illegal_argument(format!(
-            "[{name}] parameter cannot be negative, found [{count}]"
-        ))),
-        Ok(count) => Err(ApiError::bad_request(
-            "input_coercion_exception",
-            format!("Numeric value ({count}) out of range of int"),
-        )),
-        Err(_) => Err(ApiError::illegal_argument(format!(
-            "Failed to parse int parameter [{name}] with value [{text}]"
-        ))),
-    }
-}
-
-pub(crate) fn parse_keep_alive(
-    params: &mut Params<'_>,
-    name: &'static str,
-    catalog: &Catalog,
-) -> Result<Option<Duration>> {
-    let given = params.peek(name).map(str::to_owned);
-    let keep_alive = params.duration_within(name, Duration::ZERO..=MAX_KEEP_ALIVE)?;
-    match given.zip(catalog.cluster_setting("search.max_keep_alive")) {
-        Some((given, limit)) if keep_alive > params::parse_duration(limit) => {
-            Err(ApiError::illegal_argument(format!(
-                "Keep alive for request ({given}) is too large. It must be less than ({limit}). This limit can be \
-             set by changing the [search.max_keep_alive] cluster level setting."
-            )))
-        }
-        _ => Ok(keep_alive),
-    }
-}
-
-/// Consumes the options that only tune Elasticsearch, and unsupported options whose values turn
-/// them off.
-pub(crate) fn accept_noop_options(params: &mut Params<'_>) -> Result<()> {
-    for name in ["explain", "profile"] {
-        if params.flag(name)? == Some(true) {
-            return Err(ApiError::unsupported(format!("[{name}] in a search")));
-        }
-    }
-    // `_search` and `_count` support this option, and do not leave it to be found here.
-    if parse_count(params, "terminate_after")?.is_some_and(|limit| limit > 0) {
-        return Err(ApiError::unsupported("[terminate_after] in this request"));
-    }
-    params.ignore(&[
-        "request_cache",
-        "batched_reduce_size",
-        "max_concurrent_shard_requests",
-        "stats",
-    ]);
-    params.ignore(&[
-        "pre_filter_shard_size",
-        "ccs_minimize_roundtrips",
-        "allow_partial_search_results",
-    ]);
-    Ok(())
 }
 
 fn parse_pit(pit: &Value, keep_alive: &mut Option<Duration>, catalog: &Catalog) -> Result<String> {
@@ -508,24 +268,4 @@ fn parse_pit(pit: &Value, keep_alive: &mut Option<Duration>, catalog: &Catalog) 
     let id =
         params.text("id")?.ok_or_else(|| ApiError::validation_failed("[pit] needs an [id]"))?;
     params.finish().map(|()| id.into())
-}
-
-/// Parses `track_total_hits` into the number of matches to count. `None` disables counting.
-pub(super) fn parse_count_limit(
-    track_total_hits: Option<&str>,
-    is_plain_number: bool,
-) -> Result<Option<u64>> {
-    match track_total_hits.map(|text| (text, text.parse::<i64>())) {
-        None if is_plain_number => Ok(Some(u64::MAX)),
-        None => Ok(Some(DEFAULT_COUNT_LIMIT)),
-        Some(("true" | "", _) | (_, Ok(0x7FFF_FFFF))) => Ok(Some(u64::MAX)),
-        Some(("false", _) | (_, Ok(-1))) => Ok(None),
-        Some((_, Ok(count @ 0..))) if is_plain_number => Err(ApiError::illegal_argument(format!(
-            "[rest_total_hits_as_int] cannot be used if the tracking of total hits is not accurate, got {count}"
-        ))),
-        Some((_, Ok(count @ 0..))) => Ok(Some(count.cast_unsigned())),
-        Some((text, _)) => Err(ApiError::illegal_argument(format!(
-            "[track_total_hits] parameter must be positive or equals to -1, got {text}"
-        ))),
-    }
 }

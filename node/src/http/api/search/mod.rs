@@ -2,10 +2,10 @@
 //!
 //! A search takes these steps on the coordinating node:
 //!
-//! 1. [`body`] parses the request into a `SearchSpec` for the partitions, and into the
-//!    `response_options` that stay on this node.
+//! 1. `body` parses the `raw_body` and the parameters into a `SearchSpec` for the partitions, and
+//!    into the `response_options` that stay on this node.
 //! 2. `scope` resolves the index expression, routing and alias filters to target partitions.
-//! 3. `lookups` fetches the documents that `terms` queries refer to.
+//! 3. `validation` checks the spec, and `lookups` fetches the documents that `terms` queries refer to.
 //! 4. The cluster client sends the search to the primary of each partition, and merges the results.
 //! 5. `response` renders the hits and aggregations.
 //!
@@ -15,17 +15,20 @@
 //! hits, and `multi` runs several independent searches.
 
 mod aggregations;
-pub(crate) mod body;
+mod body;
 mod collapse;
+pub(crate) mod common_params;
 mod ids;
 mod lookups;
 mod multi;
 mod pit;
+mod raw_body;
 mod response;
 mod response_options;
 mod scope;
 mod scroll;
 mod slice;
+pub(crate) mod validation;
 
 use std::sync::Arc;
 
@@ -36,9 +39,9 @@ use pawl_proto::search::Freshness;
 use serde_json::json;
 use tokio::time::Instant;
 
-pub(crate) use body::RawSearchBody;
 pub(crate) use multi::multi_search;
 pub(crate) use pit::{close_pit, open_pit};
+pub(crate) use raw_body::RawSearchBody;
 pub(crate) use scope::SearchScope;
 pub(crate) use scroll::{clear_scroll, next_page};
 
@@ -104,7 +107,7 @@ async fn run(
 
     body.check_window(&catalog, &targets)?;
     let request = body.prepare(api, reservation).await?;
-    body::check_sort(&catalog, &targets, &request.sort)?;
+    validation::check_sort(&catalog, &targets, &request.sort)?;
     if body.uses_global_statistics && targets.len() > 1 {
         let remaining = body.timeout.saturating_sub(start.elapsed());
         body.spec.statistics =
@@ -163,7 +166,7 @@ pub(crate) async fn count(
     let (_, targets) = scope.resolve(api, timeout).await?;
     let is_typed = url.doc_type.map(|_| true);
     let mut spec = SearchSpec { count_limit: u64::MAX, is_typed, ..raw_body.into_spec(api) };
-    let search = body::prepare(&mut spec, api, timeout, request.reservation).await?;
+    let search = validation::prepare(&mut spec, api, timeout, request.reservation).await?;
     let options = SearchOptions { freshness: Freshness::Default, keep_alive: None, timeout };
     let results =
         api.client.search(&targets, &spec, &search.sort, 0, options, request.reservation).await?;

@@ -43,7 +43,7 @@ pub(crate) async fn multi_search(
     for name in INHERITED_PARAMS {
         inherited.extend(request.params.text(name)?.map(|value| (name, value.into_owned())));
     }
-    super::body::accept_noop_options(&mut request.params)?;
+    super::common_params::accept_noop_options(&mut request.params)?;
     request.params.ignore(&["max_concurrent_searches"]);
     request.params.finish()?;
 

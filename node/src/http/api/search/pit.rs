@@ -4,7 +4,7 @@ use hyper::StatusCode;
 use pawl_cluster::SearchOptions;
 use pawl_proto::search::Freshness;
 
-use super::{RawSearchBody, SearchScope, body, ids, response, scroll};
+use super::{RawSearchBody, SearchScope, common_params, ids, response, scroll};
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result};
 use crate::http::wire::request::Request;
@@ -20,7 +20,7 @@ pub(crate) async fn open_pit(
     let params = &mut request.params;
     let scope = SearchScope::from_params(url, params)?;
     let timeout = params.timeout()?;
-    let keep_alive = body::parse_keep_alive(params, "keep_alive", &api.client.catalog())?
+    let keep_alive = common_params::parse_keep_alive(params, "keep_alive", &api.client.catalog())?
         .ok_or_else(|| ApiError::validation_failed("[keep_alive] is not specified"))?;
     params.ignore(&[
         "allow_partial_search_results",

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{RawSearchBody, body};
+use super::{RawSearchBody, common_params};
 use crate::http::api::document::Projection;
 use crate::http::wire::error::{ApiError, Result};
 use crate::http::wire::json;
@@ -66,7 +66,7 @@ impl ResponseOptions {
             is_typed,
             shows_version,
             shows_stamp,
-            count_to: body::parse_count_limit(tracked.as_deref(), is_total_plain)?,
+            count_to: common_params::parse_count_limit(tracked.as_deref(), is_total_plain)?,
             is_total_plain,
             has_typed_keys,
             shown,
@@ -128,9 +128,5 @@ fn take_projection_fields(
     raw_body
         .0
         .extend(params.list("docvalue_fields")?.map(|it| ("docvalue_fields".into(), it.into())));
-    // Pawl does not support this option, but clients send it with an empty value.
-    if raw_body.0.get("script_fields").is_some_and(|it| *it == json!([]) || *it == json!({})) {
-        raw_body.0.shift_remove("script_fields");
-    }
     Ok(projection)
 }

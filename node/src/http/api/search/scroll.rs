@@ -23,7 +23,7 @@ use tokio::time::Instant;
 
 use super::response::ResponsePage;
 use super::response_options::ResponseOptions;
-use super::{RawSearchBody, body, ids};
+use super::{RawSearchBody, common_params, ids};
 use crate::http::authorize;
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result};
@@ -96,9 +96,12 @@ pub(crate) async fn next_page(
     let params = &mut request.params;
     let reservation = request.reservation;
     let catalog = api.client.catalog();
-    let keep_alive =
-        body::parse_keep_alive(&mut raw_body.take_scalars(&["scroll"])?, "scroll", &catalog)?
-            .or(body::parse_keep_alive(params, "scroll", &catalog)?);
+    let keep_alive = common_params::parse_keep_alive(
+        &mut raw_body.take_scalars(&["scroll"])?,
+        "scroll",
+        &catalog,
+    )?
+    .or(common_params::parse_keep_alive(params, "scroll", &catalog)?);
     let total_hits_as_int = params.flag("rest_total_hits_as_int")?;
     let timeout = params.timeout()?;
     params.finish()?;
