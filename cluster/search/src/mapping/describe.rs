@@ -36,7 +36,10 @@ impl Mapping {
             METADATA.keys().copied().filter(|it| *it != DOC_TYPE && !self.nodes.contains_key(*it));
         self.nodes.keys().skip(1).map(String::as_str).chain(metadata).map(|path| {
             let field = self.field(self.resolve(path));
+            let is_metadata = !self.nodes.contains_key(path);
             let type_name = match field.map(|it| it.type_name.as_str()) {
+                // Each metadata field is a type of its own.
+                _ if is_metadata => path,
                 Some("constant_keyword") => "keyword",
                 Some(name) => name,
                 None => self.nodes[path].type_name(),
@@ -47,7 +50,7 @@ impl Mapping {
                 type_name,
                 is_searchable: usable.is_some_and(|it| it.is_indexed),
                 is_aggregatable: usable.is_some_and(|it| it.has_doc_values),
-                is_metadata: !self.nodes.contains_key(path),
+                is_metadata,
                 is_object: field.is_none(),
                 is_nested: !self.nested_scope(path).is_empty(),
                 is_multi_field: field.is_some_and(|it| it.is_multi_field),

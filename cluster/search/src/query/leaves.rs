@@ -241,7 +241,7 @@ impl QueryCompiler<'_> {
             WildcardElement::AnyChar => ".".into(),
             WildcardElement::AnyString => ".*".into(),
         });
-        Ok(self.term_pattern_plan(path, field, TermPattern::new(&[expression.collect()], prefix)?))
+        Ok(self.term_pattern_plan(path, field, TermPattern::new(expression.collect(), prefix)?))
     }
 
     pub(super) fn regexp_plan(

@@ -3,7 +3,8 @@
 //!
 //! Lucene's expressions always match an entire term, and have no anchors. They have a few operators
 //! of their own: `@` for any text, `#` for none, `"…"` for a literal, `<1-20>` for a range of
-//! numbers, and `&` for an intersection.
+//! numbers, `&` for an intersection and `~` for a complement. The `regex` crate has neither of the
+//! last two, so they are supported only at the top level, where each operand can be matched alone.
 
 use std::iter::Peekable;
 use std::str::Chars;
@@ -16,29 +17,43 @@ use crate::{Error, Result};
 
 /// An expression that matches no text.
 const NOTHING: &str = r"[^\s\S]";
+const MAX_OPERANDS: usize = 8;
 
 /// A compiled pattern for terms.
 #[derive(Clone, Debug)]
 pub(crate) struct TermPattern {
-    /// A term must match all of these.
-    expressions: Arc<[Regex]>,
+    /// The operands of an intersection, each with whether it is complemented.
+    operands: Arc<[(Regex, bool)]>,
     /// Every matching term starts with this.
     pub prefix: String,
 }
 
+/// An expression in the syntax of the `regex` crate, or its complement.
+struct Operand {
+    expression: String,
+    is_complement: bool,
+}
+
 impl TermPattern {
-    /// Compiles expressions in the syntax of the `regex` crate.
-    pub fn new(expressions: &[String], prefix: String) -> Result<Self> {
-        let compile = |expression: &String| {
+    /// Compiles an expression in the syntax of the `regex` crate.
+    pub fn new(expression: String, prefix: String) -> Result<Self> {
+        Self::intersection(&[Operand { expression, is_complement: false }], prefix)
+    }
+
+    fn intersection(operands: &[Operand], prefix: String) -> Result<Self> {
+        let compile = |Operand { expression, is_complement }: &Operand| {
             let mut builder = RegexBuilder::new(&format!("(?s)^(?:{expression})$"));
             builder.size_limit(MAX_REGEX_BYTES).dfa_size_limit(MAX_REGEX_BYTES).nest_limit(500);
-            builder.build().map_err(|_| Error::illegal("the pattern is too complex to compile"))
+            let regex = builder.build();
+            let regex =
+                regex.map_err(|_| Error::illegal("the pattern is too complex to compile"))?;
+            Ok((regex, *is_complement))
         };
-        Ok(Self { expressions: expressions.iter().map(compile).collect::<Result<_>>()?, prefix })
+        Ok(Self { operands: operands.iter().map(compile).collect::<Result<_>>()?, prefix })
     }
 
     pub fn is_match(&self, term: &[u8]) -> bool {
-        self.expressions.iter().all(|expression| expression.is_match(term))
+        self.operands.iter().all(|(regex, is_complement)| regex.is_match(term) != *is_complement)
     }
 }
 
@@ -85,8 +100,11 @@ impl RegexpSyntax {
 
 /// Compiles an expression in Lucene's syntax.
 pub(crate) fn compile(pattern: &str, syntax: RegexpSyntax) -> Result<TermPattern> {
+    if pattern.is_empty() {
+        return TermPattern::new(String::new(), String::new());
+    }
     let mut parser = Translator { chars: pattern.chars().peekable(), syntax };
-    let expressions = if pattern.is_empty() { vec![String::new()] } else { parser.union(0)? };
+    let operands = parser.top_level()?;
     if parser.chars.next().is_some() {
         return Err(invalid("[)] has no matching [(]"));
     }
@@ -98,7 +116,7 @@ pub(crate) fn compile(pattern: &str, syntax: RegexpSyntax) -> Result<TermPattern
     if pattern[prefix.len()..].starts_with(['?', '*', '{', '+']) {
         prefix.pop();
     }
-    TermPattern::new(&expressions, prefix)
+    TermPattern::intersection(&operands, prefix)
 }
 
 /// Matches one character. As in Lucene, case is ignored only for ASCII letters.
@@ -113,6 +131,12 @@ fn invalid(cause: &str) -> Error {
     Error::incompatible(format!(
         "failed to create query: the regular expression is invalid: {cause}"
     ))
+}
+
+fn misplaced_operator() -> Error {
+    Error::unsupported(
+        r"[&] or [~] inside a regular expression, except in the form [a&~(b)]; write \& or \~ for the character",
+    )
 }
 
 struct Translator<'a> {
@@ -134,37 +158,54 @@ impl Translator<'_> {
         self.next().map(|_| text)
     }
 
-    /// Returns the operands of an intersection, or else a single expression.
-    fn union(&mut self, depth: usize) -> Result<Vec<String>> {
-        if depth > MAX_QUERY_DEPTH {
-            return Err(invalid(&format!("groups may be nested at most {MAX_QUERY_DEPTH} deep")));
-        }
-        let mut operands = vec![self.sequence(depth)?];
-        let mut is_plain = depth == 0;
-        loop {
-            if self.eat('|') {
-                is_plain = false;
-                operands[0] = format!("{}|{}", operands[0], self.sequence(depth)?);
-            } else if self.syntax.has('&') && self.eat('&') {
-                operands.push(self.sequence(depth)?);
-            } else if operands.len() > 8 || (operands.len() > 1 && !is_plain) {
-                return Err(Error::unsupported(
-                    "[&] in a regular expression within a group, beside [|], or with more than 8 operands",
-                ));
-            } else {
-                return Ok(operands);
+    /// Returns the operands of an intersection, or else a single one.
+    fn top_level(&mut self) -> Result<Vec<Operand>> {
+        let mut operands = vec![self.operand()?];
+        while self.syntax.has('&') && self.eat('&') {
+            if operands.len() == MAX_OPERANDS {
+                return Err(invalid(&format!("[&] may have at most {MAX_OPERANDS} operands")));
             }
+            operands.push(self.operand()?);
         }
+        if self.chars.peek() == Some(&'|') {
+            let [Operand { expression, is_complement: false }] = &mut operands[..] else {
+                return Err(misplaced_operator());
+            };
+            *expression = self.union(std::mem::take(expression), 0)?;
+        }
+        Ok(operands)
+    }
+
+    fn operand(&mut self) -> Result<Operand> {
+        let is_complement = self.syntax.has('~') && self.eat('~');
+        // A complement applies only to the atom that follows it.
+        let expression = if is_complement { self.atom(0)? } else { self.sequence(0)? };
+        if !self.is_at_end_of_sequence() {
+            return Err(misplaced_operator());
+        }
+        Ok(Operand { expression, is_complement })
+    }
+
+    /// Reads any alternatives that follow `first`.
+    fn union(&mut self, first: String, depth: usize) -> Result<String> {
+        let mut union = first;
+        while self.eat('|') {
+            union = format!("{union}|{}", self.sequence(depth)?);
+        }
+        if self.syntax.has('&') && self.eat('&') { Err(misplaced_operator()) } else { Ok(union) }
+    }
+
+    fn is_at_end_of_sequence(&mut self) -> bool {
+        let has_intersection = self.syntax.has('&');
+        self.chars.peek().is_none_or(|it| matches!(it, ')' | '|') || *it == '&' && has_intersection)
     }
 
     fn sequence(&mut self, depth: usize) -> Result<String> {
+        if depth > MAX_QUERY_DEPTH {
+            return Err(invalid(&format!("groups may be nested at most {MAX_QUERY_DEPTH} deep")));
+        }
         let mut sequence = self.repetition(depth)?;
-        let has_intersection = self.syntax.has('&');
-        while self
-            .chars
-            .peek()
-            .is_some_and(|it| !(matches!(it, ')' | '|') || *it == '&' && has_intersection))
-        {
+        while !self.is_at_end_of_sequence() {
             sequence += &self.repetition(depth)?;
         }
         Ok(sequence)
@@ -201,7 +242,8 @@ impl Translator<'_> {
             ),
             '(' if self.eat(')') => "(?:)".into(),
             '(' => {
-                let inner = self.union(depth + 1)?.concat();
+                let first = self.sequence(depth + 1)?;
+                let inner = self.union(first, depth + 1)?;
                 if !self.eat(')') {
                     return Err(invalid("[(] is not closed"));
                 }
@@ -210,11 +252,7 @@ impl Translator<'_> {
             '#' if self.syntax.has('#') => NOTHING.into(),
             '@' if self.syntax.has('@') => "(?:.*)".into(),
             '<' if self.syntax.has('<') => number_range(&self.until('>')?)?,
-            '~' if self.syntax.has('~') => {
-                return Err(Error::unsupported(
-                    r"the complement [~] in a regular expression; write \~ for a tilde",
-                ));
-            }
+            '~' if self.syntax.has('~') => return Err(misplaced_operator()),
             '\\' => self.escape()?.map_or_else(String::from, |it| literal(it, ignores_case)),
             char => literal(char, ignores_case),
         })
@@ -306,6 +344,9 @@ mod tests {
             (r#""a.b"+"#, "a.ba.b", "axb"),
             (r"[^\d-]x", "ax", "1x"),
             ("a@&@z", "abz", "ab"),
+            ("@&~(foo.+)", "foo", "food"),
+            ("~(a|b)&.", "c", "b"),
+            ("~a", "ab", "a"),
             ("a#?", "a", "a#"),
             ("(ab){2,}", "abab", "ab"),
             ("*a", "*a", "a"),
@@ -315,10 +356,16 @@ mod tests {
             let pattern = pattern.replace("-]", r"\-]");
             assert!(matches(&pattern, matching) && !matches(&pattern, other), "{pattern}");
         }
-        for pattern in
-            ["a(", "a)", "[a", "a{2,1}", "a{", r"\q", "<1>", "a|", "(a&b)", "~a", "(a{999}){999}"]
-        {
+        for pattern in ["a(", "a)", "[a", "a{2,1}", "a{", r"\q", "<1>", "a|", "(a{999}){999}"] {
             assert!(compile(pattern, RegexpSyntax::default()).is_err(), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn intersections_and_complements_are_rejected_below_the_top_level() {
+        for pattern in ["(a&b)", "a|b&c", "a&b|c", "a~b", "~ab", "~a*", "(~a)", "~a|b", "b|~a"] {
+            let error = compile(pattern, RegexpSyntax::default()).unwrap_err();
+            assert!(error.to_string().contains("[&] or [~]"), "{pattern}: {error}");
         }
     }
 

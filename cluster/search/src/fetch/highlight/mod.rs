@@ -149,7 +149,10 @@ impl HighlightOptions {
             "boundary_chars",
             "boundary_max_scan",
             "force_source",
+            "fragment_offset",
         ]);
+        // Sentences and words are split by the same rules in every language.
+        options.ignore(&["boundary_scanner_locale"]);
         options.finish().map(|()| self)
     }
 }
