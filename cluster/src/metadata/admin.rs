@@ -34,6 +34,11 @@ impl Catalog {
             _ => blocks::check_metadata_change(index),
         }
     }
+
+    /// Checks that an index could be created, without creating it.
+    pub fn check_creation(&self, create: CreateIndex) -> Result<(), Reason> {
+        create_index(&mut self.clone(), create)
+    }
 }
 
 /// Applies the change that was committed at `raft_index`, and returns the outcome for its client.

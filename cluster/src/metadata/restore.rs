@@ -94,6 +94,15 @@ pub(crate) fn end(catalog: &mut Catalog, end: EndRestore) -> Result<(), Reason> 
     Ok(())
 }
 
+impl Catalog {
+    /// Checks that a backup's templates and settings can be added to this cluster's. The state
+    /// machine repeats the checks that are quick.
+    pub fn check_restored_configuration(&self, backup: Configuration) -> Result<(), Reason> {
+        let configuration = merge_configuration(backup, self)?.into();
+        Self { configuration, ..self.clone() }.check_compositions()
+    }
+}
+
 fn merge_configuration(
     mut backup: Configuration,
     catalog: &Catalog,

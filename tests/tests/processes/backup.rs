@@ -35,6 +35,45 @@ async fn a_backup_restores_everything_into_a_cluster_of_another_size() {
 }
 
 #[tokio::test]
+async fn a_restored_index_keeps_its_age() {
+    let creation_date = async |cluster: &Cluster| {
+        cluster.client(0).request("GET /_cat/indices/i?format=json&h=cd").await.json[0]["cd"]
+            .clone()
+    };
+    let old = Cluster::start(PAWL, 1, &[]).await;
+    let directory = tempfile::tempdir().unwrap();
+    old.client(0).request("PUT /i").await;
+    back_up(&old, directory.path()).await;
+    let new = Cluster::start(PAWL, 1, &[]).await;
+    assert_eq!(restore(&new, directory.path()).await.0, 0);
+    assert!(creation_date(&old).await.is_string());
+    assert_eq!(creation_date(&new).await, creation_date(&old).await);
+}
+
+#[tokio::test]
+async fn a_restored_template_must_fit_the_component_that_the_cluster_has() {
+    let old = Cluster::start(PAWL, 1, &[]).await;
+    let templates = r#"
+PUT /_component_template/words {"template":{"settings":{"analysis":{"analyzer":{"words":{"tokenizer":"letter"}}}}}}
+-> 200
+PUT /_index_template/notes {"index_patterns":"notes-*","composed_of":["words"],"template":{"mappings":{"properties":{"text":{"type":"text","analyzer":"words"}}}}}
+-> 200"#;
+    replay_on(&old, templates).await;
+    let directory = tempfile::tempdir().unwrap();
+    back_up(&old, directory.path()).await;
+
+    let new = Cluster::start(PAWL, 1, &[]).await;
+    replay_on(&new, "PUT /_component_template/words {\"template\":{}}\n-> 200").await;
+    let (status, output) = restore(&new, directory.path()).await;
+    assert!(status == 1 && output.contains("index template [notes] invalid"), "{output}");
+
+    replay_on(&new, "DELETE /_component_template/words\n-> 200").await;
+    let (status, output) = restore(&new, directory.path()).await;
+    assert_eq!(status, 0, "{output}");
+    replay_on(&new, "PUT /notes-1/_doc/1 {\"text\":\"a\"}\n-> 201").await;
+}
+
+#[tokio::test]
 async fn no_stamp_or_token_from_before_a_restore_is_reused() {
     /// Writes to a shard, a lock document and a new index, and acquires a lock. Returns the three
     /// primary terms and the fencing token.

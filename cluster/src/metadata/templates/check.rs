@@ -42,6 +42,13 @@ impl Catalog {
         Ok(changed)
     }
 
+    /// Checks every index template together with its components, which a restore may have taken
+    /// from two clusters. This parses mappings, so it can take long.
+    pub(in crate::metadata) fn check_compositions(&self) -> Result<(), Reason> {
+        self.named(Kind::Composable)
+            .try_for_each(|it| self.check_composition(it).map_err(|why| broken_user(it.0, why)))
+    }
+
     fn users_of<'a>(&'a self, component: &'a String) -> impl Iterator<Item = NamedTemplate<'a>> {
         self.named(Kind::Composable).filter(move |(_, it)| it.composed_of.contains(component))
     }

@@ -13,7 +13,7 @@ mod import;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use pawl_cluster::limits::ITEM_OVERHEAD_BYTES;
+use pawl_cluster::limits::{ITEM_OVERHEAD_BYTES, MAX_DEFINITION_BYTES};
 use pawl_cluster::timing::REQUEST_TIMEOUT;
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
@@ -144,6 +144,11 @@ pub(crate) async fn write_page(
 
 pub(crate) async fn end_restore(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
     let (end, timeout) = decode_request::<EndRestore>(&mut request)?;
+    if let Some(configuration) = end.configuration.clone() {
+        let catalog = api.client.status(timeout).await?.catalog;
+        let check = move || catalog.check_restored_configuration(configuration);
+        api.workers.run(MAX_DEFINITION_BYTES, check).await?;
+    }
     let acknowledged =
         admin::acknowledged(api.client.change(Change::EndRestore(end), timeout).await?, |_| None)?;
     Ok(ApiResponse::ok(&json!({ "acknowledged": acknowledged })))

@@ -8,7 +8,7 @@
 mod conditions;
 
 use pawl_cluster::Catalog;
-use pawl_proto::{Index, Rollover};
+use pawl_proto::{Index, IndexId, Rollover};
 use serde_json::json;
 
 use self::conditions::Conditions;
@@ -66,12 +66,17 @@ pub(crate) async fn rollover(
             return Err(new.exists_error(existing.id));
         }
         check_no_template_has(alias, &new, &catalog)?;
-        let mut create = new.compose(api, catalog).await?;
-        if is_dry_run || !is_due {
+        let mut create = new.compose(api, catalog.clone()).await?;
+        create.rollover = Some(Rollover { alias: alias.into(), old_index: old.id });
+        if is_dry_run {
+            create.index.id = IndexId(api.client.random());
+            catalog.check_creation(create)?;
+            break;
+        }
+        if !is_due {
             break;
         }
 
-        create.rollover = Some(Rollover { alias: alias.into(), old_index: old.id });
         let applied = api.client.create_composed_index(create, deadline.remaining()).await?;
         if !deadline.should_retry(&applied)? {
             response["acknowledged"] = new.acknowledged(applied)?.into();
