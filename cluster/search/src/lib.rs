@@ -74,8 +74,8 @@ pub mod tokens;
 pub use aggregation::Aggregations;
 pub use error::{Error, Result};
 pub use index::{
-    BuildResult, ChunkedBytes, IndexCheckpoint, IndexSnapshot, LogCoverage, RandomAccessFile,
-    Segment, SegmentCache, SegmentMerge, build,
+    BuildResult, ChunkedBytes, FORMAT_VERSION, IndexCheckpoint, IndexSnapshot, LogCoverage,
+    RandomAccessFile, Segment, SegmentCache, SegmentMerge, build,
 };
 pub use json::legacy_boolean;
 pub use mapping::{

@@ -7,7 +7,10 @@ use futures::{StreamExt, stream};
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::search::{Freshness, Phase};
-use pawl_proto::{NodeId, NodeUsage, Operation, PartitionId, Search, SearchResult};
+use pawl_proto::{
+    ForceMerge, IndexId, NodeId, NodeUsage, Operation, PartitionId, Search, SearchResult,
+    UsageRequest,
+};
 
 use super::{Client, Deadline, SearchError};
 use crate::env::{Batch, Call, Reply, RequestFailure, ServedBy};
@@ -21,7 +24,18 @@ impl Client {
         nodes: BTreeSet<NodeId>,
         timeout: Duration,
     ) -> BTreeMap<NodeId, NodeUsage> {
-        let replies = self.ask_nodes(nodes, Phase::Usage(true), timeout).await;
+        self.collect_usage_with_segments(nodes, Vec::new(), timeout).await
+    }
+
+    /// Like [`collect_usage`](Self::collect_usage), but also lists the segments of `indices`.
+    pub async fn collect_usage_with_segments(
+        &self,
+        nodes: BTreeSet<NodeId>,
+        indices: Vec<IndexId>,
+        timeout: Duration,
+    ) -> BTreeMap<NodeId, NodeUsage> {
+        let phase = Phase::Usage(UsageRequest { with_segments: indices });
+        let replies = self.ask_nodes(nodes, phase, timeout).await;
         replies.into_iter().filter_map(|(node, result)| Some((node, result.usage?))).collect()
     }
 
@@ -38,17 +52,19 @@ impl Client {
         replies.into_values().map(|result| result.total).collect()
     }
 
-    /// Has the primary of each partition drop the deleted documents from its search index, and
-    /// finish the merges that are due. Returns a result for each partition.
+    /// Has the primary of each partition merge its search index. Returns a result for each
+    /// partition.
     pub async fn force_merge(
         &self,
         partitions: &[PartitionId],
+        request: ForceMerge,
         timeout: Duration,
     ) -> Vec<Result<(), SearchError>> {
         let deadline = Deadline::after(timeout);
         let merge = |partition: PartitionId| async move {
             self.check_partition(partition).map_err(SearchError::Failed)?;
-            self.maintain(partition, ServedBy::Primary, Phase::ForceMerge(true), deadline).await?;
+            self.maintain(partition, ServedBy::Primary, Phase::ForceMerge(request), deadline)
+                .await?;
             Ok(())
         };
         let merges: Vec<_> = partitions.iter().copied().map(merge).collect();

@@ -3,18 +3,19 @@
 //! The state machine's events add changed keys, and the indexer takes them. The indexer publishes
 //! snapshots, and searches wait for them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use pawl_proto::{RowChange, SeqNo, Term, TermStart, TransactionProgress};
-use pawl_search::Mapping;
+use pawl_search::{IndexSnapshot, Mapping, SegmentMerge};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::Shared;
 use super::buffered_rows::BufferedRows;
+use super::forced_merges::ForcedMerges;
 use super::row_cursor::RowSource;
 use super::snapshots::{PublishedSnapshot, PublishedSnapshots};
 use super::usage::Meters;
@@ -55,8 +56,7 @@ struct State {
     /// Why the indexer cannot catch up, if it cannot.
     stall_reason: Option<String>,
     is_checkpoint_damaged: bool,
-    /// The segments that a forced merge wants rewritten without their deleted documents.
-    forced_rewrites: BTreeSet<u64>,
+    forced_merges: ForcedMerges,
 }
 
 pub(super) struct Backlog {
@@ -101,7 +101,7 @@ impl Backlog {
             last_write: Instant::now(),
             stall_reason: None,
             is_checkpoint_damaged: false,
-            forced_rewrites: BTreeSet::new(),
+            forced_merges: ForcedMerges::default(),
         };
         Self {
             shared,
@@ -249,8 +249,7 @@ impl Backlog {
     pub fn publish(&self, published: PublishedSnapshot) {
         let mut state = self.state();
         if !state.is_closed {
-            let remains = |name: &u64| published.snapshot.segment_names().any(|it| it == *name);
-            state.forced_rewrites.retain(remains);
+            state.forced_merges.drop_finished(&published.snapshot);
             state.snapshots.publish(published);
             self.changed.send_replace(());
         }
@@ -314,27 +313,33 @@ impl Backlog {
         self.state().waiters
     }
 
-    pub fn forced_rewrites(&self) -> BTreeSet<u64> {
-        self.state().forced_rewrites.clone()
+    pub fn has_forced_merges(&self) -> bool {
+        !self.state().forced_merges.is_empty()
     }
 
-    /// Has every segment with deleted documents rewritten, and waits until that is done and no
-    /// other merge is due. Returns `None` if the copy is closed or is no longer the primary.
-    pub async fn force_merge(&self) -> Option<()> {
-        let mut changes = self.changed.subscribe();
-        {
-            let mut state = self.state();
-            let latest = state.snapshots.latest.clone()?;
-            for merge in latest.snapshot.singleton_merges().filter(|it| it.has_deletes_above(0)) {
-                state.forced_rewrites.extend(merge.inputs().map(|segment| segment.name()));
-            }
+    pub fn forced_merges(&self, snapshot: &IndexSnapshot) -> Vec<SegmentMerge> {
+        self.state().forced_merges.remaining(snapshot)
+    }
+
+    /// Plans a requested merge. The caller must have no merge running.
+    pub fn plan_forced_merges(&self, snapshot: &IndexSnapshot) {
+        if self.state().forced_merges.plan(snapshot) {
+            self.changed.send_replace(());
         }
+    }
+
+    /// Has the segments merged down to `max_segments`, without their deleted documents, and waits
+    /// until that is done and no other merge is due. Returns `None` if the copy is closed or is no
+    /// longer the primary.
+    pub async fn force_merge(&self, max_segments: usize) -> Option<()> {
+        let mut changes = self.changed.subscribe();
+        self.state().forced_merges.request(max_segments);
         self.wakeup.notify_one();
         loop {
             {
                 let state = self.state();
                 let latest = state.snapshots.latest.as_ref().filter(|_| state.is_primary)?;
-                if state.forced_rewrites.is_empty() && latest.snapshot.next_merge().is_none() {
+                if state.forced_merges.is_empty() && latest.snapshot.next_merge().is_none() {
                     return Some(());
                 }
             }

@@ -233,7 +233,7 @@ impl Indexer {
         let backlog = self.backlog.clone();
         let shared = self.shared.clone();
         // A client is waiting for a forced merge, so it does not wait for spare time.
-        if backlog.is_primary() && !backlog.forced_rewrites().is_empty() {
+        if backlog.is_primary() && backlog.has_forced_merges() {
             self.start_merge();
         }
         let next_merge = self.merge_scheduler.next_start(

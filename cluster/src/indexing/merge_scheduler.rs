@@ -61,8 +61,12 @@ impl MergeScheduler {
         segment_store: &mut SegmentStore,
         idle_since: Option<Instant>,
     ) {
+        if self.running.is_some() {
+            return;
+        }
+        self.backlog.plan_forced_merges(snapshot);
         let now = Instant::now();
-        if self.running.is_some() || now < self.paused_until {
+        if now < self.paused_until {
             return;
         }
 
@@ -118,7 +122,13 @@ impl MergeScheduler {
         let is_in_memory =
             |merge: &SegmentMerge| merge.inputs().all(|segment| segment.is_in_memory());
 
-        // First, a merge that reduces the number of segments.
+        // First, the merges that clients are waiting for.
+        let forced = self.backlog.forced_merges(snapshot).into_iter().map(|merge| {
+            let frees_space = merge.inputs().count() == 1;
+            (merge, if frees_space { WritePriority::Reclaim } else { WritePriority::Merge })
+        });
+
+        // Then a merge that reduces the number of segments.
         let tiered = snapshot.next_merge().map(|merge| {
             let priority =
                 if is_in_memory(&merge) { WritePriority::Urgent } else { WritePriority::Merge };
@@ -132,12 +142,10 @@ impl MergeScheduler {
             true if files.storage.space.is_low() => 0,
             true => MAX_DELETED_PERCENT_IDLE,
         };
-        let forced = self.backlog.forced_rewrites();
         let rewrites = snapshot.singleton_merges().filter_map(move |merge| {
             let percent =
                 if is_in_memory(&merge) { MAX_DELETED_PERCENT_BUSY } else { file_percent };
-            let is_forced = merge.inputs().any(|segment| forced.contains(&segment.name()));
-            if is_forced || merge.has_deletes_above(percent) {
+            if merge.has_deletes_above(percent) {
                 Some((merge, WritePriority::Reclaim))
             } else if merge.inputs().any(|segment| files.is_unwritten(segment)) {
                 Some((merge, WritePriority::Background))
@@ -145,6 +153,6 @@ impl MergeScheduler {
                 None
             }
         });
-        tiered.into_iter().chain(rewrites).filter(|(merge, _)| !merge.is_damaged())
+        forced.chain(tiered).chain(rewrites).filter(|(merge, _)| !merge.is_damaged())
     }
 }

@@ -59,6 +59,7 @@
 //! | [`backlog`], [`buffered_rows`] | The changes that are waiting to be indexed.      |
 //! | [`indexer`], [`row_cursor`]    | The indexing task, and how it reads rows.        |
 //! | [`merge_scheduler`]            | Chooses and runs segment merges.                 |
+//! | [`forced_merges`]              | The merges that clients have asked for.          |
 //! | [`snapshots`]                  | Chooses the snapshot for a search.               |
 //! | [`serve`], [`contexts`]        | Executes searches, and keeps their contexts.     |
 //! | [`segment_store`]              | Checkpoints, and the lifetime of files.          |
@@ -72,6 +73,7 @@ mod backlog;
 mod buffered_rows;
 mod contexts;
 mod files;
+mod forced_merges;
 mod indexer;
 mod merge_scheduler;
 mod pool;
@@ -270,10 +272,11 @@ impl SearchService {
 
         // Monitoring must work on an overloaded node, and must not keep replicas from indexing. The
         // coordinators' own limits bound the number of these requests.
-        if matches!(search.search.phase, Some(Phase::Usage(_))) {
+        if let Some(Phase::Usage(request)) = &search.search.phase {
+            let with_segments = request.with_segments.iter().copied().collect();
             let backlogs = self.backlogs.iter().map(|(id, it)| (*id, it.clone())).collect();
             let reply = move |usage| Some(serve::reply(search.reply_to, search.reply, Some(usage)));
-            let report = usage::report(backlogs, self.shared.clone());
+            let report = usage::report(backlogs, with_segments, self.shared.clone());
             self.tasks.spawn(report.map(reply));
             return;
         }

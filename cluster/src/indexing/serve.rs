@@ -134,10 +134,11 @@ async fn search(
             shared.contexts.release(id);
             Ok(SearchResult::default())
         }
-        (Some(Phase::ForceMerge(_)), None) => {
+        (Some(Phase::ForceMerge(request)), None) => {
             // The snapshot would keep the files of the merged segments on disk.
             drop(published);
-            return backlog?.force_merge().await.map(|()| SearchResult::default());
+            let max_segments = request.max_segments.map_or(usize::MAX, |it| it as usize);
+            return backlog?.force_merge(max_segments).await.map(|()| SearchResult::default());
         }
         _ => Ok(SearchResult { scroll, ..SearchResult::default() }),
     };

@@ -1,8 +1,11 @@
 //! Measures the work of each search index, and reports it with the space that its copy takes.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use pawl_proto::{Activity, CopyUsage, NodeUsage, PartitionId, ProcessUsage, SearchResult};
+use pawl_proto::{
+    Activity, CopyUsage, IndexId, NodeUsage, PartitionId, ProcessUsage, SearchResult, SegmentUsage,
+};
 use pawl_search::Error;
 use tokio::time::Instant;
 
@@ -64,9 +67,11 @@ impl Drop for Measurement {
     }
 }
 
-/// Reports on the process, and on the copies with these backlogs.
+/// Reports on the process, and on the copies with these backlogs. Segments are listed only for
+/// the indices in `with_segments`.
 pub(super) async fn report(
     backlogs: Vec<(PartitionId, Arc<Backlog>)>,
+    with_segments: BTreeSet<IndexId>,
     shared: Arc<Shared>,
 ) -> SearchResult {
     let table = shared.table.clone();
@@ -74,7 +79,9 @@ pub(super) async fn report(
     let measure = move || {
         let copies = backlogs.iter().map(|(partition, it)| copy_usage(*partition, it, &table));
         let copies = copies.collect::<Result<_, _>>()?;
-        Ok(NodeUsage { copies, process: probe.map(|probe| probe()) })
+        let listed = backlogs.iter().filter(|(it, _)| with_segments.contains(&it.index));
+        let segments = listed.flat_map(|(partition, it)| segment_usage(*partition, it)).collect();
+        Ok(NodeUsage { copies, segments, process: probe.map(|probe| probe()) })
     };
     let result = SearchResult { node: shared.client.node_info().id, ..SearchResult::default() };
     match shared.search_pool.run(measure).await {
@@ -106,11 +113,26 @@ fn copy_usage(
         waiters: backlog.waiter_count() as u64,
         ..CopyUsage::default()
     };
-    for segment in backlog.latest().iter().flat_map(|it| it.snapshot.segments()) {
-        let bytes = segment.size_bytes() as u64;
+    for segment in segment_usage(partition, backlog) {
         usage.segments += 1;
-        usage.segment_bytes += bytes;
-        usage.segment_memory_bytes += if segment.is_in_memory() { bytes } else { 0 };
+        usage.segment_bytes += segment.bytes;
+        usage.segment_memory_bytes += if segment.is_in_memory { segment.bytes } else { 0 };
+        usage.deleted_docs += u64::from(segment.deleted_docs);
     }
     Ok(usage)
+}
+
+fn segment_usage(partition: PartitionId, backlog: &Backlog) -> Vec<SegmentUsage> {
+    let latest = backlog.latest();
+    let segments = latest.iter().flat_map(|it| it.snapshot.segments_with_counts());
+    segments
+        .map(|(segment, live_docs, deleted_docs)| SegmentUsage {
+            partition,
+            name: segment.name(),
+            live_docs,
+            deleted_docs,
+            bytes: segment.size_bytes() as u64,
+            is_in_memory: segment.is_in_memory(),
+        })
+        .collect()
 }

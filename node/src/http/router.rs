@@ -77,6 +77,7 @@ async fn dispatch_uncommon(
         }
         (ClusterStats(selector), "GET") => stats::cluster::get(api, request, selector).await,
         (ClusterState(metrics, names), "GET") => state::get(api, request, metrics, names).await,
+        (Segments(names), "GET") => stats::segments::get(api, request, names).await,
         (IndexStats(names, metrics), "GET") => {
             stats::indices::get(api, request, names, metrics).await
         }

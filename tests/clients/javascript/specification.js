@@ -124,6 +124,7 @@ function* statistics(i) {
   yield ['ClusterStateResponse', 'GET /_cluster/state'];
   yield ['ClusterStatsResponse', 'GET /_cluster/stats'];
   yield ['IndicesStatsResponse', `GET /${i}/_stats?level=shards`];
+  yield ['IndicesSegmentsResponse', `GET /${i}/_segments`];
   yield ['NodesStatsResponse', 'GET /_nodes/stats'];
   for (const table of ['Aliases', 'Count', 'Health', 'Indices', 'Nodes', 'Shards']) {
     yield [`Cat${table}Response`, `GET /_cat/${table.toLowerCase()}?format=json`];

@@ -1,4 +1,4 @@
-"""Curator's command line: rollover, reindex, aliases, and deletion by size."""
+"""Curator's command line: rollover, reindex, aliases, merges, and deletion by size."""
 
 import json
 import pathlib
@@ -88,6 +88,22 @@ class CuratorTest(unittest.TestCase):
         expected = {str(n): {"n": 10 * n} for n in (2, 3, 4)}
         self.assertEqual(sources("app-archive"), expected)
         self.assertEqual(request("GET", "/app-day-*"), {})
+
+    def test_forcemerge_leaves_one_segment(self):
+        def segment_count():
+            stats = request("GET", "/app-merge/_stats/segments")
+            return stats["_all"]["primaries"]["segments"]["count"]
+
+        request("PUT", "/app-merge", {"settings": {"number_of_replicas": 0}})
+        for n in range(3):
+            fill("app-merge", [n])
+            request("GET", "/app-merge/_count")
+        self.assertEqual(segment_count(), 3)
+        options = {"max_num_segments": 1}
+        filters = [with_prefix("app-merge")]
+        curate({"action": "forcemerge", "options": options, "filters": filters})
+        self.assertEqual(segment_count(), 1)
+        self.assertEqual(len(sources("app-merge")), 3)
 
     def test_filters_read_the_statistics(self):
         request("PUT", "/app-size-empty")

@@ -62,7 +62,8 @@ const ROUTES: [(&str, &str, &str); 12] = [
     (
         "indices read",
         "cluster admin",
-        "/i/_source/1 /i/t/1/_source /_data_stream /_data_stream/i /_stats /i/_stats/docs",
+        "/i/_source/1 /i/t/1/_source /_data_stream /_data_stream/i /_stats /i/_stats/docs \
+        /_segments /i/_segments",
     ),
     ("indices admin", "indices admin", "/i/_import /_flush /i/_forcemerge"),
     ("indices admin", "indices admin", "/a/_rollover /i/_block/write"),

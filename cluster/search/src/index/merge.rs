@@ -46,6 +46,24 @@ impl IndexSnapshot {
         self.leaves.iter().map(|leaf| SegmentMerge(vec![leaf.clone()]))
     }
 
+    /// Plans the merges that drop every deleted document and leave `max_segments` segments, or as
+    /// few as the size limit allows. Returns the names of each one's inputs.
+    pub fn forced_merges(&self, max_segments: usize) -> Vec<Vec<u64>> {
+        let sizes: Vec<usize> = self.leaves.iter().map(live_bytes).collect();
+        let runs = select_forced_merges(&sizes, max_segments).into_iter();
+        runs.map(|run| SegmentMerge(self.leaves[run].to_vec()))
+            .filter(|merge| merge.0.len() > 1 || merge.has_deletes_above(0))
+            .map(|merge| merge.inputs().map(|segment| segment.name()).collect())
+            .collect()
+    }
+
+    /// Returns the merge of the first run of adjacent segments whose names are among `names`.
+    pub fn merge_of(&self, names: &[u64]) -> Option<SegmentMerge> {
+        let is_input = |leaf: &&LeafSegment| names.contains(&leaf.segment.name());
+        let run = self.leaves.iter().skip_while(|leaf| !is_input(leaf)).take_while(is_input);
+        Some(SegmentMerge(run.cloned().collect())).filter(|merge| !merge.0.is_empty())
+    }
+
     /// Replaces the inputs of a merge with its result. Documents that were deleted from the inputs
     /// while the merge ran are deleted from the result too.
     pub fn finish_merge(&mut self, merge: &SegmentMerge, merged: Segment) {
@@ -217,9 +235,36 @@ fn select_merge(sizes: &[usize]) -> Option<Range<usize>> {
     runs.min_by_key(|(total, _)| *total).map(|(_, run)| run)
 }
 
+/// Divides the segments into runs, by joining the two smallest neighbours until there are
+/// `max_runs`, or until no two fit within the size limit.
+fn select_forced_merges(sizes: &[usize], max_runs: usize) -> Vec<Range<usize>> {
+    let mut runs: Vec<(Range<usize>, usize)> =
+        sizes.iter().enumerate().map(|(at, size)| (at..at + 1, *size)).collect();
+    while runs.len() > max_runs {
+        let pairs = runs.windows(2).map(|pair| pair[0].1 + pair[1].1).zip(0..);
+        let Some((size, at)) = pairs.min().filter(|(size, _)| *size <= MAX_MERGED_SEGMENT_BYTES)
+        else {
+            break;
+        };
+        let (second, _) = runs.remove(at + 1);
+        runs[at] = (runs[at].0.start..second.end, size);
+    }
+    runs.into_iter().map(|(run, _)| run).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_forced_merge_stops_at_the_requested_count_or_at_the_size_limit() {
+        assert_eq!(select_forced_merges(&[9, 1, 2, 9], 4), [0..1, 1..2, 2..3, 3..4]);
+        assert_eq!(select_forced_merges(&[9, 1, 2, 9], 3), [0..1, 1..3, 3..4]);
+        assert_eq!(select_forced_merges(&[9, 1, 2, 9], 2), [0..3, 3..4]);
+        let half = MAX_MERGED_SEGMENT_BYTES / 2;
+        assert_eq!(select_forced_merges(&[half, half, half, 1], 1), [0..2, 2..4]);
+        assert!(select_forced_merges(&[], 1).is_empty());
+    }
 
     #[test]
     fn merging_small_segments_bounds_segment_count_and_write_amplification() {

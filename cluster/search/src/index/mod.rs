@@ -96,9 +96,10 @@ pub(crate) use sketch::ColumnSketch;
 pub use snapshot::IndexSnapshot;
 pub(crate) use snapshot::LeafSegment;
 
-/// A file with another version is dropped, and its documents are indexed again. This must also be
-/// incremented when an analyzer changes, because the stored terms would be out of date.
-const FORMAT_VERSION: u32 = 4;
+/// The format of search files. A file with another version is dropped, and its documents are indexed
+/// again. This must also be incremented when an analyzer changes, because the stored terms would be
+/// out of date.
+pub const FORMAT_VERSION: u32 = 4;
 
 const KEYS: Field = Field::from_field_id(0);
 const EXACT_TERMS: Field = Field::from_field_id(1);

@@ -93,6 +93,12 @@ impl IndexSnapshot {
         self.leaves.iter().map(|leaf| &leaf.segment)
     }
 
+    /// The segments, each with its numbers of live and of deleted documents.
+    pub fn segments_with_counts(&self) -> impl Iterator<Item = (&Segment, u32, u32)> {
+        let leaves = self.leaves.iter();
+        leaves.map(|it| (&*it.segment, it.live_count, it.segment.max_doc() - it.live_count))
+    }
+
     /// Whether a read of any segment has failed.
     pub fn is_damaged(&self) -> bool {
         self.segments().any(|segment| segment.damage().is_some())

@@ -24,7 +24,7 @@ pub(crate) fn required(
         (Import(_), _) => (AccessTarget::AnyIndex, Level::Admin),
 
         (Document(_) | Source(_) | Index(_) | DataStream(_), "GET")
-        | (Mapping(..) | Settings(..) | Aliases(..) | IndexStats(..), "GET")
+        | (Mapping(..) | Settings(..) | Aliases(..) | IndexStats(..) | Segments(_), "GET")
         | (FieldMapping(..) | FieldCaps(_) | Analyze(_), _)
         | (MultiGet(_) | Transaction(_) | Search(_) | MultiSearch(_) | Count(_), _)
         | (Scroll(_) | PointInTime(_) | Refresh(_), _) => (AccessTarget::AnyIndex, Level::Read),

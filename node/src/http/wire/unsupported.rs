@@ -21,7 +21,7 @@ const FEATURES: [(&str, &str); 21] = [
     ("this kind of index maintenance", "_optimize _upgrade _cache _dangling _tier"),
     (
         "this kind of index statistics",
-        "_segments _recovery _shard_stores _disk_usage _field_stats _field_usage_stats",
+        "_recovery _shard_stores _disk_usage _field_stats _field_usage_stats",
     ),
     ("this kind of analysis API", "_synonyms _reload_search_analyzers _text_structure"),
     ("vector search", "_knn_search"),
@@ -47,8 +47,8 @@ const FEATURES: [(&str, &str); 21] = [
 const APIS: &str = "_alias _aliases _analyze _bulk _capabilities _cat _cluster \
     _component_template _count _delete_by_query _field_caps _flush _forcemerge _health_report \
     _index_template _info _internal _list _mapping _mappings _mget _msearch _nodes _pit _refresh _reindex \
-    _resolve _rollover _script_context _script_language _scripts _search _security _settings \
-    _stats _tasks _template _transaction _update_by_query";
+    _resolve _rollover _script_context _script_language _scripts _search _security _segments \
+    _settings _stats _tasks _template _transaction _update_by_query";
 
 /// What an unsupported path refers to.
 #[derive(Debug, PartialEq, Eq)]

@@ -1,9 +1,9 @@
-//! `_flush` and `_forcemerge`. Pawl does both on its own, so they only bring that work forward.
+//! `_flush` and `_forcemerge`.
 
 use std::time::Duration;
 
 use pawl_cluster::ClusterStatus;
-use pawl_proto::{Index, PartitionId, Placement};
+use pawl_proto::{ForceMerge, Index, PartitionId, Placement};
 use serde_json::{Value, json};
 
 use crate::http::context::Api;
@@ -43,8 +43,8 @@ fn copy_count(status: &ClusterStatus, indices: &[&Index]) -> usize {
     indices.iter().map(|index| index.shards.len() * status.catalog.configured_copies(index)).sum()
 }
 
-/// Drops the deleted documents from the primaries' search indices, and waits for the merges that
-/// are due. Replicas serve no searches, and are left to merge in their spare time.
+/// Merges the segments of the primaries' search indices, and drops their deleted documents.
+/// Replicas serve no searches, and are left to merge in their spare time.
 pub(crate) async fn force_merge(
     api: &Api,
     mut request: Request<'_>,
@@ -53,8 +53,15 @@ pub(crate) async fn force_merge(
     let params = &mut request.params;
     let indices_options = IndicesOptions::from_params(params)?;
     let timeout = params.duration("timeout")?.unwrap_or(FORCE_MERGE_TIMEOUT);
-    // Segments are limited in size, so their number depends on the data, and cannot be chosen.
-    let max_segments = params.number::<i32>("max_num_segments")?.filter(|it| *it != -1);
+    let max_segments = match params.number::<i32>("max_num_segments")? {
+        None | Some(-1) => None,
+        Some(count @ 1..) => Some(count.cast_unsigned()),
+        Some(count) => {
+            return Err(ApiError::illegal_argument(format!(
+                "[max_num_segments] must be at least 1, or -1, but was [{count}]"
+            )));
+        }
+    };
     if params.flag("only_expunge_deletes")? == Some(true) && max_segments.is_some() {
         return Err(ApiError::validation_failed(
             "cannot set only_expunge_deletes and max_num_segments at the same time, those two \
@@ -77,7 +84,7 @@ pub(crate) async fn force_merge(
             (0..index.shards.len() as u32).map(move |shard| (index.name.as_str(), partition(shard)))
         })
         .unzip();
-    let results = api.client.force_merge(&partitions, timeout).await;
+    let results = api.client.force_merge(&partitions, ForceMerge { max_segments }, timeout).await;
 
     let failures: Vec<Value> = std::iter::zip(names, &partitions)
         .zip(results)

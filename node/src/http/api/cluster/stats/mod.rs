@@ -8,6 +8,7 @@
 //! | `totals` | The figures of some shard copies, and their sections in a response |
 //! | `process` | The sections about a node's process and machine |
 //! | `indices` | `_stats` |
+//! | `segments` | `_segments` |
 //! | `nodes` | `_nodes/stats` |
 //! | `cluster` | `_cluster/stats` |
 
@@ -15,6 +16,7 @@ pub(crate) mod cluster;
 pub(crate) mod indices;
 pub(crate) mod nodes;
 pub(super) mod process;
+pub(crate) mod segments;
 mod totals;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -18,6 +18,8 @@ pub(super) const INDEX_METRICS: &str = "docs store indexing get search merge ref
 pub(crate) struct Totals {
     /// Live documents.
     pub docs: u64,
+    /// The deleted and replaced documents that the search segments still contain.
+    pub deleted_docs: u64,
     /// The space of the table's rows and of the search segments.
     pub bytes: u64,
     pub segments: u64,
@@ -38,10 +40,11 @@ pub(crate) struct Totals {
 
 impl Totals {
     pub(super) fn of_copy(docs: u64, usage: &CopyUsage) -> Self {
-        let CopyUsage { segments, segment_memory_bytes, waiters, .. } = *usage;
+        let CopyUsage { deleted_docs, segments, segment_memory_bytes, waiters, .. } = *usage;
         let CopyUsage { queries, fetches, scrolls, refreshes, merges, .. } = *usage;
         Self {
             docs,
+            deleted_docs,
             bytes: usage.table_bytes.saturating_add(usage.segment_bytes),
             segments,
             segment_memory_bytes,
@@ -71,7 +74,11 @@ impl Totals {
         let Self { queries, fetches, scrolls, refreshes, merges, .. } = self;
         let millis = |activity: &Activity| activity.micros / 1000;
         match metric {
-            "docs" => json!({ "count": self.docs, "total_size_in_bytes": self.bytes }),
+            "docs" => json!({
+                "count": self.docs,
+                "deleted": self.deleted_docs,
+                "total_size_in_bytes": self.bytes,
+            }),
             "store" => json!({
                 "size_in_bytes": self.bytes,
                 "total_data_set_size_in_bytes": self.bytes,
@@ -165,6 +172,7 @@ impl AddAssign for Totals {
     fn add_assign(&mut self, other: Self) {
         let add = |sum: &mut u64, amount: u64| *sum = sum.saturating_add(amount);
         add(&mut self.docs, other.docs);
+        add(&mut self.deleted_docs, other.deleted_docs);
         add(&mut self.bytes, other.bytes);
         add(&mut self.segments, other.segments);
         add(&mut self.segment_memory_bytes, other.segment_memory_bytes);
