@@ -142,6 +142,7 @@ impl SearchExecution<'_> {
                     if let Some(min_score) = min_score {
                         mask.retain(|at| scores[at] as f32 >= min_score);
                     }
+                    segment_hits.narrow(base, &mut mask, &mut docs);
                     mask.collect_docs(base, &mut docs);
                     segment_hits.collect(&docs, |doc| score((doc - base) as usize));
                 }

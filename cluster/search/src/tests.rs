@@ -294,6 +294,10 @@ fn skipping_non_competitive_documents_changes_no_hit() {
         json!({ "query": { "multi_match": { "query": "w5 w101", "tie_breaker": 0.5 } } }),
         json!({ "query": match_query, "sort": [{ "n": "desc" }] }),
         json!({ "query": match_query, "sort": "_doc" }),
+        json!({ "sort": "_id" }),
+        json!({ "sort": { "_id": "desc" } }),
+        json!({ "sort": ["n", { "_id": "desc" }] }),
+        json!({ "sort": [{ "text.keyword": "desc" }, "n"] }),
     ] {
         let (all, _) = partition.page(&body, 9000, u64::MAX, None);
         assert_eq!(partition.page(&body, 40, 0, None).0, all[..40], "{body}");

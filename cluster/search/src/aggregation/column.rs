@@ -9,8 +9,8 @@ use tantivy::columnar::{self, BytesColumn, ColumnIndex};
 use super::aggregator::Shard;
 use super::doc_set::BATCH_DOCS;
 use super::field::Field;
-use crate::index::Column;
-use crate::{Error, Result, Segment};
+use crate::index::{Column, for_each_term};
+use crate::{Result, Segment};
 
 const NANOS_PER_MILLI: i64 = 1_000_000;
 
@@ -214,22 +214,6 @@ fn read_rows<T: PartialOrd + Copy + Default + std::fmt::Debug + 'static>(
     } else {
         column.values.get_vals(rows, out);
     }
-}
-
-/// Calls `visit` with the term of each of `ordinals`, which must be in ascending order.
-pub(super) fn for_each_term(
-    terms: &BytesColumn,
-    ordinals: impl Iterator<Item = usize>,
-    mut visit: impl FnMut(&[u8]) -> Result<()>,
-) -> Result<()> {
-    let ordinals: Vec<u64> = ordinals.map(|ordinal| ordinal as u64).collect();
-    let mut result = Ok(());
-    let has_all = terms.dictionary().sorted_ords_to_term_cb(&ordinals, |term| {
-        if result.is_ok() {
-            result = visit(term);
-        }
-    })?;
-    if has_all { result } else { Err(Error::unreadable("a column lacks one of its terms")) }
 }
 
 /// The ordinals of the page that contains `ordinal`.

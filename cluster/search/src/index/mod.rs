@@ -91,7 +91,7 @@ pub(crate) use inverted::InvertedIndex;
 pub use merge::SegmentMerge;
 pub(crate) use nested::{NestedJoin, is_within};
 pub use segment::Segment;
-pub(crate) use segment::{Column, FieldNorms};
+pub(crate) use segment::{Column, FieldNorms, for_each_term};
 pub(crate) use sketch::ColumnSketch;
 pub use snapshot::IndexSnapshot;
 pub(crate) use snapshot::LeafSegment;

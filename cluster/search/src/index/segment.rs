@@ -53,6 +53,22 @@ impl Column {
     }
 }
 
+/// Calls `visit` with the term of each of `ordinals`, which must be in ascending order.
+pub(crate) fn for_each_term(
+    terms: &BytesColumn,
+    ordinals: impl Iterator<Item = usize>,
+    mut visit: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let ordinals: Vec<u64> = ordinals.map(|ordinal| ordinal as u64).collect();
+    let mut result = Ok(());
+    let has_all = terms.dictionary().sorted_ords_to_term_cb(&ordinals, |term| {
+        if result.is_ok() {
+            result = visit(term);
+        }
+    })?;
+    if has_all { result } else { Err(Error::unreadable("a column lacks one of its terms")) }
+}
+
 /// The length of a text field in one document.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct TextLength {

@@ -1,6 +1,6 @@
 //! Maps the values of one sort key within one segment to integers.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use pawl_proto::Scalar;
 use tantivy::DocId;
@@ -8,7 +8,7 @@ use tantivy::columnar::{self, BytesColumn, Cardinality, TermOrdHit};
 
 use super::computed::ComputedValues;
 use super::key::{Missing, SortKey, SortMode};
-use crate::index::Column;
+use crate::index::{Column, for_each_term};
 use crate::mapping::{FieldKind, NumericKind, real_code};
 use crate::{Result, scalar};
 
@@ -27,7 +27,7 @@ use crate::{Result, scalar};
 /// `4n + 1`, and other terms get the rank on either side of it.
 pub(crate) type Rank = i128;
 
-const INFINITE_RANK: Rank = 1 << 100;
+pub(super) const INFINITE_RANK: Rank = 1 << 100;
 const SCORE: NumericKind = NumericKind::Float { bits: 64 };
 const POSITION: NumericKind = NumericKind::Integer { bits: 64 };
 
@@ -198,6 +198,57 @@ impl<'a> Ranker<'a> {
         if self.key.is_descending { (-max, -min) } else { (min, max) }
     }
 
+    /// Replaces the contents of `found` with those of `docs` whose ranks are within `ranks`, by a
+    /// scan of the column that is much faster than ranking each document. Returns false, and does
+    /// nothing, unless the column has exactly one value per document.
+    pub fn find_in_range(
+        &self,
+        docs: Range<DocId>,
+        ranks: RangeInclusive<Rank>,
+        found: &mut Vec<DocId>,
+    ) -> bool {
+        fn scan<T>(
+            column: &columnar::Column<T>,
+            docs: Range<DocId>,
+            (first, last): (Rank, Rank),
+            found: &mut Vec<DocId>,
+        ) -> bool
+        where
+            T: PartialOrd
+                + Copy
+                + std::fmt::Debug
+                + Send
+                + Sync
+                + Into<Rank>
+                + TryFrom<Rank>
+                + 'static,
+        {
+            if column.get_cardinality() != Cardinality::Full {
+                return false;
+            }
+            found.clear();
+            let first = T::try_from(first.max(column.min_value().into()));
+            let last = T::try_from(last.min(column.max_value().into()));
+            if let (Ok(first), Ok(last)) = (first, last)
+                && first <= last
+            {
+                let docs = docs.start..docs.end.min(column.num_docs());
+                column.get_docids_for_value_range(first..=last, docs, found);
+            }
+            true
+        }
+
+        let (min, max) = ranks.into_inner();
+        let (min, max) = if self.key.is_descending { (-max, -min) } else { (min, max) };
+        let codes = (min.div_euclid(4), (max - 3).div_euclid(4));
+        match &self.source {
+            _ if self.computed.is_some() => false,
+            RankSource::Numeric(Some(column), _) => scan(column, docs, codes, found),
+            RankSource::Terms(Some(column), _) => scan(column.ords(), docs, codes, found),
+            _ => false,
+        }
+    }
+
     /// Converts a rank back to a score, if the key is descending score.
     pub fn descending_score(&self, rank: Rank) -> Option<f32> {
         let is_descending_score =
@@ -234,6 +285,30 @@ impl<'a> Ranker<'a> {
                 }
             }
         }))
+    }
+
+    /// Calls `visit` with the index and the [value](Self::value_of) of each of `ranks`, in any
+    /// order. Terms are read in one pass, because each lookup would decode a block of them.
+    pub fn for_each_value(
+        &self,
+        ranks: impl Iterator<Item = Rank>,
+        mut visit: impl FnMut(usize, Scalar) -> Result<()>,
+    ) -> Result<()> {
+        let mut ordinals = Vec::new();
+        for (at, rank) in ranks.enumerate() {
+            match (&self.source, self.directed(rank)) {
+                (RankSource::Terms(Some(_), _), rank) if rank != self.missing => {
+                    ordinals.push((rank.div_euclid(4) as usize, at));
+                }
+                _ => visit(at, self.value_of(rank)?)?,
+            }
+        }
+        let RankSource::Terms(Some(column), _) = &self.source else { return Ok(()) };
+        ordinals.sort_unstable();
+        let mut indices = ordinals.iter().map(|(_, at)| *at);
+        for_each_term(column, ordinals.iter().map(|(ordinal, _)| *ordinal), |term| {
+            visit(indices.next().expect("each ordinal has one term"), scalar::bytes(term))
+        })
     }
 
     /// Converts the rank of one of this segment's documents back to its value.

@@ -10,13 +10,14 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use pawl_proto::scalar::Value;
 use pawl_proto::{Hit, Scalar};
 use tantivy::DocId;
 
+use super::rank::INFINITE_RANK;
 use super::{BoundSort, Rank, Ranker};
 use crate::index::Column;
 use crate::mapping::FieldKind;
+use crate::matcher::{DocMask, WINDOW_DOCS};
 use crate::{Error, Result, Segment, scalar};
 
 /// The best hits of the segments searched so far, in sort order.
@@ -98,25 +99,32 @@ impl<'a> TopHits<'a> {
                 "failed to collapse: the field [{path}] must be single valued"
             )));
         }
+        let candidates = &segment_hits.candidates;
         let mut bytes = 0;
-        for (ranks, score) in &segment_hits.candidates {
-            let sort =
-                segment_hits.rankers.iter().zip(ranks).map(|(ranker, rank)| ranker.value_of(*rank));
+        let mut charge = |value: &Scalar| {
+            bytes += value_bytes(value);
+            scalar::check_size_limit(bytes, "sort values")
+        };
+        let first = self.hits.len();
+        for (ranks, score) in candidates {
             let position = ranks[ranks.len() - 1] as u64;
             let score = self.with_scores.then_some(*score);
             let doc = (position - segment_hits.first_position) as DocId;
             let group =
                 self.collapse.map(|(_, kind)| segment_hits.group_value(doc, kind)).transpose()?;
-            let hit = Hit {
-                sort: sort.collect::<Result<_>>()?,
-                position,
-                score,
-                group,
-                ..Hit::default()
-            };
-            bytes += sort_bytes(&hit);
-            scalar::check_size_limit(bytes, "sort values")?;
-            self.hits.push(hit);
+            group.iter().try_for_each(&mut charge)?;
+            let sort = Vec::with_capacity(segment_hits.rankers.len());
+            self.hits.push(Hit { sort, position, score, group, ..Hit::default() });
+        }
+        for (key, ranker) in segment_hits.rankers.iter().enumerate() {
+            ranker.for_each_value(
+                candidates.iter().map(|(ranks, _)| ranks[key]),
+                |at, value| {
+                    charge(&value)?;
+                    self.hits[first + at].sort.push(value);
+                    Ok(())
+                },
+            )?;
         }
 
         self.hits.sort_by(|one, other| self.keys.sort.compare(one, other));
@@ -139,11 +147,11 @@ pub fn collapse(hits: &mut Vec<Hit>) {
 }
 
 fn sort_bytes(hit: &Hit) -> usize {
-    hit.sort
-        .iter()
-        .chain(&hit.group)
-        .map(|it| if let Some(Value::Bytes(bytes)) = &it.value { bytes.len() } else { 0 })
-        .sum()
+    hit.sort.iter().chain(&hit.group).map(value_bytes).sum()
+}
+
+fn value_bytes(scalar: &Scalar) -> usize {
+    scalar::as_bytes(scalar).map_or(0, <[u8]>::len)
 }
 
 impl SegmentTopHits<'_> {
@@ -161,6 +169,19 @@ impl SegmentTopHits<'_> {
     pub fn min_competitive_score(&self) -> Option<f32> {
         let ([ranker], Some(bottom)) = (&self.rankers[..], &self.bounds.1) else { return None };
         ranker.descending_score(bottom[0])
+    }
+
+    /// Removes documents that cannot be hits from the mask of the window at `base`, if that is
+    /// cheaper than collecting them. `buffer` is scratch space.
+    pub fn narrow(&self, base: DocId, mask: &mut DocMask, buffer: &mut Vec<DocId>) {
+        let (after, Some(bottom)) = &self.bounds else { return };
+        let ranks = after.as_ref().map_or(-INFINITE_RANK, |after| after[0])..=bottom[0];
+        let window = base..base + WINDOW_DOCS as DocId;
+        if !mask.is_sparse() && self.rankers[0].find_in_range(window, ranks, buffer) {
+            let mut in_range = DocMask::default();
+            buffer.iter().for_each(|doc| in_range.insert((doc - base) as usize));
+            mask.combine(&in_range, |mask, in_range| mask & in_range);
+        }
     }
 
     pub fn collect(&mut self, docs: &[DocId], score: impl Fn(DocId) -> f32) {

@@ -7,13 +7,14 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::distinct::{DistinctCounter, Precision};
 use crate::aggregation::aggregator::{Aggregator, Parents, SegmentView, Shard, collect_in_batches};
-use crate::aggregation::column::{PAGE_TERMS, ValueReader, for_each_term, page_of};
+use crate::aggregation::column::{PAGE_TERMS, ValueReader, page_of};
 use crate::aggregation::definition::{Definition, ParseContext, Partials, Siblings};
 use crate::aggregation::doc_set::{Batch, DocSet};
 use crate::aggregation::field::{Expected, Field};
 use crate::aggregation::limits::MAX_PRECISION_THRESHOLD;
 use crate::aggregation::render::Renderer;
 use crate::index::Column;
+use crate::index::for_each_term;
 use crate::json::JsonOptions;
 use crate::mapping::NumericKind;
 use crate::{Error, Result, scalar};
