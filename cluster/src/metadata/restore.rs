@@ -8,7 +8,7 @@
 
 use pawl_proto::rejection::Reason;
 use pawl_proto::{
-    Accounts, BackupMetadata, BeginRestore, Configuration, EndRestore, FencingToken, Term,
+    Accounts, BackupMetadata, BeginRestore, Configuration, Conflict, EndRestore, FencingToken, Term,
 };
 
 use super::{Catalog, Leases, accounts, admin, cluster_settings, templates};
@@ -79,6 +79,9 @@ pub(crate) fn end(catalog: &mut Catalog, end: EndRestore) -> Result<(), Reason> 
             "this restore is not under way; another may have begun".into(),
         ));
     }
+    if end.configuration_version.is_some_and(|it| it != catalog.configuration.version) {
+        return Err(Reason::Conflict(Conflict::default()));
+    }
 
     let configuration = end.configuration.map(|it| merge_configuration(it, catalog)).transpose()?;
     let mut all = end.accounts;
@@ -95,11 +98,11 @@ pub(crate) fn end(catalog: &mut Catalog, end: EndRestore) -> Result<(), Reason> 
 }
 
 impl Catalog {
-    /// Checks that a backup's templates and settings can be added to this cluster's. The state
-    /// machine repeats the checks that are quick.
+    /// Checks that a backup's templates and settings can be added to this cluster's. This is too slow
+    /// for the state machine, which only compares the version of the configuration.
     pub fn check_restored_configuration(&self, backup: Configuration) -> Result<(), Reason> {
         let configuration = merge_configuration(backup, self)?.into();
-        Self { configuration, ..self.clone() }.check_compositions()
+        Self { configuration, ..self.clone() }.check_restored_templates(self)
     }
 }
 
@@ -116,9 +119,6 @@ fn merge_configuration(
     backup.transient_settings = existing.transient_settings;
     templates::check_limits(&backup)?;
     cluster_settings::check_limits(&backup)?;
-    let mut merged = catalog.clone();
-    merged.configuration = backup.clone().into();
-    merged.check_priorities()?;
     Ok(backup)
 }
 
@@ -144,7 +144,26 @@ mod tests {
             ["logs-*"]
         );
         assert_eq!(merge("restored", "other-*").unwrap().composable_templates.len(), 2);
-        assert!(merge("restored", "logs-a*").is_err());
+        let check =
+            |name, pattern| catalog.check_restored_configuration(configuration(name, pattern));
+        assert!(check("own", "logs-a*").is_ok() && check("restored", "other-*").is_ok());
+        assert!(check("restored", "logs-a*").is_err());
+    }
+
+    #[test]
+    fn templates_that_were_checked_against_an_older_configuration_are_rejected() {
+        let first_term = Term(7);
+        let mut catalog =
+            Catalog { is_restoring: true, first_term: Some(first_term), ..Catalog::default() };
+        catalog.configuration = Configuration { version: 3, ..Default::default() }.into();
+        let request = |version| EndRestore {
+            first_term,
+            configuration: Some(Configuration::default()),
+            configuration_version: Some(version),
+            ..EndRestore::default()
+        };
+        assert_eq!(end(&mut catalog, request(2)), Err(Reason::Conflict(Conflict::default())));
+        assert_eq!(end(&mut catalog, request(3)), Ok(()));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use pawl_proto::rejection::Reason;
 use pawl_proto::template::Kind;
 use pawl_proto::{Template, TemplateChanges};
 
-use super::{NamedTemplate, apply_changes};
+use super::{NamedTemplate, apply_changes, overlaps};
 use crate::metadata::Catalog;
 use crate::metadata::admin::invalid;
 
@@ -42,11 +42,23 @@ impl Catalog {
         Ok(changed)
     }
 
-    /// Checks every index template together with its components, which a restore may have taken
-    /// from two clusters. This parses mappings, so it can take long.
-    pub(in crate::metadata) fn check_compositions(&self) -> Result<(), Reason> {
-        self.named(Kind::Composable)
-            .try_for_each(|it| self.check_composition(it).map_err(|why| broken_user(it.0, why)))
+    /// Checks the templates after a restore has added some to those of `before`. Each of the two
+    /// sets is valid by itself, so only their combinations are checked.
+    pub(in crate::metadata) fn check_restored_templates(
+        &self,
+        before: &Self,
+    ) -> Result<(), Reason> {
+        let existed = |kind, name: &str| before.templates(kind).contains_key(name);
+        for (name, template) in self.named(Kind::Composable) {
+            let is_restored = !existed(Kind::Composable, name);
+            if is_restored {
+                before.check_priority(name, template)?;
+            }
+            if template.composed_of.iter().any(|it| existed(Kind::Component, it) == is_restored) {
+                self.check_composition((name, template)).map_err(|it| broken_user(name, it))?;
+            }
+        }
+        Ok(())
     }
 
     fn users_of<'a>(&'a self, component: &'a String) -> impl Iterator<Item = NamedTemplate<'a>> {
@@ -71,16 +83,13 @@ impl Catalog {
         Err(invalid("invalid_index_template_exception", reason))
     }
 
-    /// Rejects templates that tie for some index. Only a restore can bring such templates together.
-    pub(in crate::metadata) fn check_priorities(&self) -> Result<(), Reason> {
-        self.named(Kind::Composable).try_for_each(|(name, it)| self.check_priority(name, it))
-    }
-
     /// Rejects a template that would tie with another for some index.
     fn check_priority(&self, name: &str, template: &Template) -> Result<(), Reason> {
         let priority = template.priority();
-        let mut others = self.overlapping_templates(Kind::Composable, template);
-        match others.find(|(other, it)| *other != name && it.priority() == priority) {
+        let ties = |(other, it): &NamedTemplate<'_>| {
+            *other != name && it.priority() == priority && overlaps(template, it)
+        };
+        match self.named(Kind::Composable).find(ties) {
             None => Ok(()),
             Some((other, Template { patterns, .. })) => Err(Reason::Malformed(format!(
                 "index template [{name}] has index patterns [{}] matching patterns from existing \

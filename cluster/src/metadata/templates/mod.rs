@@ -66,11 +66,7 @@ impl Catalog {
         kind: Kind,
         template: &'a Template,
     ) -> impl Iterator<Item = NamedTemplate<'a>> {
-        let overlaps = |other: &Template| {
-            let mut ours = template.patterns.iter();
-            ours.any(|one| other.patterns.iter().any(|other| patterns_overlap(one, other)))
-        };
-        self.named(kind).filter(move |(_, other)| overlaps(other))
+        self.named(kind).filter(move |(_, other)| overlaps(template, other))
     }
 
     fn named(&self, kind: Kind) -> impl Iterator<Item = NamedTemplate<'_>> {
@@ -95,6 +91,11 @@ impl Catalog {
         let existing = names.filter_map(|name| Some((name.as_str(), components.get(name)?)));
         existing.chain([template]).collect()
     }
+}
+
+/// Whether some name matches both templates.
+fn overlaps(one: &Template, other: &Template) -> bool {
+    one.patterns.iter().any(|one| other.patterns.iter().any(|other| patterns_overlap(one, other)))
 }
 
 /// Whether some name matches both patterns. If both have a wildcard, such a name can contain all

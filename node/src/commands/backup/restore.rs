@@ -110,6 +110,7 @@ impl<'a> VerifiedBackup<'a> {
             first_term,
             accounts: self.metadata.accounts.clone(),
             configuration: self.configuration.clone(),
+            configuration_version: None,
         };
         send(cluster, "POST", "/_restore", end.encode_to_vec().into()).map(drop)
     }

@@ -32,7 +32,7 @@ pub async fn restore(nodes: &mut NodeClients, backup: &Backup) -> u64 {
         let end = EndRestore {
             first_term,
             accounts: backup.metadata.accounts.clone(),
-            configuration: None,
+            ..EndRestore::default()
         };
         if send_once(nodes, "POST", "/_restore", &end).await.is_some_and(|it| it.status == 200) {
             return attempt;

@@ -26,7 +26,7 @@ use serde_json::{Value, json};
 pub(crate) use import::{import_info, merge};
 
 use crate::http::context::Api;
-use crate::http::wire::admin;
+use crate::http::wire::admin::{self, Deadline};
 use crate::http::wire::error::{ApiError, Result};
 use crate::http::wire::request::Request;
 use crate::http::wire::response::ApiResponse;
@@ -143,14 +143,21 @@ pub(crate) async fn write_page(
 }
 
 pub(crate) async fn end_restore(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
-    let (end, timeout) = decode_request::<EndRestore>(&mut request)?;
-    if let Some(configuration) = end.configuration.clone() {
-        let catalog = api.client.status(timeout).await?.catalog;
-        let check = move || catalog.check_restored_configuration(configuration);
-        api.workers.run(MAX_DEFINITION_BYTES, check).await?;
-    }
-    let acknowledged =
-        admin::acknowledged(api.client.change(Change::EndRestore(end), timeout).await?, |_| None)?;
+    let (mut end, timeout) = decode_request::<EndRestore>(&mut request)?;
+    let deadline = Deadline::after(timeout);
+    let acknowledged = loop {
+        if let Some(configuration) = end.configuration.clone() {
+            let catalog = api.client.status(deadline.remaining()).await?.catalog;
+            end.configuration_version = Some(catalog.configuration.version);
+            let check = move || catalog.check_restored_configuration(configuration);
+            api.workers.run(MAX_DEFINITION_BYTES, check).await?;
+        }
+        let change = Change::EndRestore(end.clone());
+        let applied = api.client.change(change, deadline.remaining()).await?;
+        if !deadline.should_retry(&applied)? {
+            break admin::acknowledged(applied, |_| None)?;
+        }
+    };
     Ok(ApiResponse::ok(&json!({ "acknowledged": acknowledged })))
 }
 
