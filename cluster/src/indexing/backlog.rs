@@ -78,6 +78,16 @@ impl Drop for WaiterGuard<'_> {
     }
 }
 
+/// Cancels the forced merge with this number when it is dropped.
+struct ForcedMergeGuard<'a>(&'a Backlog, u64);
+
+impl Drop for ForcedMergeGuard<'_> {
+    fn drop(&mut self) {
+        self.0.state().forced_merges.cancel(self.1);
+        self.0.wakeup.notify_one();
+    }
+}
+
 impl Backlog {
     pub fn new(source: RowSource, point: SeqNo, shared: Arc<Shared>) -> Self {
         let work = PendingWork {
@@ -333,13 +343,16 @@ impl Backlog {
     /// longer the primary.
     pub async fn force_merge(&self, max_segments: usize) -> Option<()> {
         let mut changes = self.changed.subscribe();
-        self.state().forced_merges.request(max_segments);
+        let request = self.state().forced_merges.request(max_segments);
+        let _guard = ForcedMergeGuard(self, request);
         self.wakeup.notify_one();
         loop {
             {
                 let state = self.state();
                 let latest = state.snapshots.latest.as_ref().filter(|_| state.is_primary)?;
-                if state.forced_merges.is_empty() && latest.snapshot.next_merge().is_none() {
+                if state.forced_merges.is_finished(request)
+                    && latest.snapshot.next_merge().is_none()
+                {
                     return Some(());
                 }
             }

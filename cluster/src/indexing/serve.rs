@@ -93,10 +93,15 @@ async fn search(
             shared.client.wait_for_catalog_forever(has_inferred_fields).await;
             let mapping = || shared.client.catalog().mapping(partition.index).cloned();
 
-            // This step only refreshes, which the primary has already recorded, and a disabled
-            // mapping has no fields to infer. So leave the indexing until a search needs it.
-            let is_refresh = matches!(search.phase, None | Some(Phase::ForceMerge(_)));
-            if is_refresh && search.keep_alive_ms.is_none() && mapping()?.is_disabled() {
+            // A refresh has already been recorded by the primary, and a disabled mapping has no
+            // fields to infer. So leave the indexing until a search needs it. Until the first
+            // search, there is nothing to merge either.
+            let can_skip_indexing = match search.phase {
+                Some(Phase::ForceMerge(_)) => backlog?.latest().is_none(),
+                Some(_) => false,
+                None => true,
+            };
+            if can_skip_indexing && search.keep_alive_ms.is_none() && mapping()?.is_disabled() {
                 return Some(SearchResult::default());
             }
 
