@@ -68,12 +68,12 @@ pub(crate) async fn rollover(
         check_no_template_has(alias, &new, &catalog)?;
         let mut create = new.compose(api, catalog.clone()).await?;
         create.rollover = Some(Rollover { alias: alias.into(), old_index: old.id });
+        if !is_due {
+            break;
+        }
         if is_dry_run {
             create.index.id = IndexId(api.client.random());
             catalog.check_creation(create)?;
-            break;
-        }
-        if !is_due {
             break;
         }
 
