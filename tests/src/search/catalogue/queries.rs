@@ -170,7 +170,10 @@ fn keyword(rng: &mut Rng) -> Value {
         json!({ "term": { "shop": pick(rng, &["north", "south"]) } }),
         json!({ "wildcard": { "path": format!("/{colour}/*-{}?.html", rng.random_range(1..90)) } }),
         json!({ "regexp": { "path": format!("/{colour}/[A-Z].*Item-1[0-9]\\.html") } }),
-        json!({ "regexp": { "path": format!("/@&~(/{colour}/@)") } }),
+        // OpenSearch 3 has a complement only if the flags name it.
+        json!({ "regexp": { "path": {
+            "value": format!("/@&~(/{colour}/@)"), "flags": "COMPLEMENT|INTERSECTION|ANYSTRING",
+        } } }),
         json!({ "regexp": { "name.raw": { "value": "THE .*", "case_insensitive": true } } }),
         json!({ "term": { "extra.room_label": German.word(rng) } }),
         json!({ "range": { "extra.width": { "gte": rng.random_range(0..200) } } }),
