@@ -37,6 +37,14 @@ pub(in crate::search) fn search(rng: &mut Rng, number: usize) -> Value {
             body["aggs"] = json!({ "first": aggregations::bucket(rng, number), "second": aggregations::metric(rng) })
         }
     }
+    // OpenSearch sometimes undercounts the matches when it skips documents by such a sort key. An
+    // aggregation makes it visit them all.
+    let options = body["sort"][0].as_object().and_then(|key| key.values().next());
+    let is_converted =
+        options.is_some_and(|it| it.get("nested").or(it.get("numeric_type")).is_some());
+    if is_converted && body["aggs"].is_null() {
+        body["aggs"] = json!({ "all": { "value_count": { "field": "number" } } });
+    }
     body
 }
 
