@@ -102,3 +102,11 @@ fn custom_analyzers_match_the_tokens_recorded_from_opensearch() {
     println!("analyzers: {} of {total} agree", total - different);
     assert!(total > 0 && different == 0);
 }
+
+#[test]
+fn a_lone_word_part_starts_after_its_delimiters_even_if_its_length_has_changed() {
+    let filters = ["asciifolding", "word_delimiter"];
+    let analyzer = json!({ "tokenizer": "whitespace", "filter": filters });
+    let analysis = analysis(&json!({ "analyzer": { "it": analyzer } }));
+    assert_eq!(tokens(&analysis, "--maße"), [json!(["masse", 2, 6, "word", 0, 1])]);
+}

@@ -138,6 +138,13 @@ impl WordDelimiter {
 
         let cuts = Vec::from_iter(boundaries(&term.text));
         let offsets = term.char_offsets(original).filter(|_| self.adjusts_offsets);
+        // Without such offsets, Lucene's older filter still skips the delimiters before a lone part.
+        let lone_start = match (parts, original.get(term.offsets.clone())) {
+            ([only], Some(source)) if !self.is_graph => {
+                boundaries(source).nth(only.chars.start).map(|at| term.offsets.start + at)
+            }
+            _ => None,
+        };
         for Piece { parts: range, positions, increment } in pieces {
             let parts = &parts[range];
             let texts = parts.iter().map(|it| &term.text[cuts[it.chars.start]..cuts[it.chars.end]]);
@@ -146,6 +153,8 @@ impl WordDelimiter {
             if let Some(offsets) = &offsets {
                 let last = &parts[parts.len() - 1];
                 piece.offsets = offsets[parts[0].chars.start]..offsets[last.chars.end];
+            } else if let Some(start) = lone_start {
+                piece.offsets.start = start;
             }
             piece.position_length = if self.is_graph { positions.len() as u32 } else { 1 };
             piece.is_keyword &= self.is_graph;
