@@ -77,8 +77,8 @@ pub enum CaseResult {
 }
 
 impl CaseResult {
-    /// Converts a stored value. A floating-point number becomes text, because `serde_json` may not
-    /// read back exactly what it writes.
+    /// Converts a stored value. A floating-point number becomes text, so that every digit and the
+    /// sign of a zero are compared.
     pub fn stored(value: &Value) -> CaseResult {
         CaseResult::Value(if value.is_f64() {
             format!("stored {value}").into()
