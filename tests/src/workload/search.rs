@@ -11,18 +11,26 @@ const PAGE_SIZE: usize = 500;
 const FIELDS: [&str; 4] = ["_version", "_seq_no", "_primary_term", "_source"];
 
 /// Compares every search hit in `index` with a get of the same document, and returns the number of
-/// documents. No writes may be in progress.
+/// documents. Clients must have stopped writing.
 ///
 /// The `known` ids are compared too, and may include deleted documents. They reveal a document that
 /// search has missed altogether.
 pub async fn agrees_with_get(
     nodes: &mut NodeClients,
     index: &str,
-    known: BTreeSet<String>,
+    mut known: BTreeSet<String>,
 ) -> Result<usize, String> {
-    let hits = hits(nodes, index).await?;
-    compare_with_get(nodes, index, &hits, known).await?;
-    Ok(hits.len())
+    // A task goes on after its client has given up. So the search must lie between two rounds of
+    // gets that agree.
+    loop {
+        let before = get_all(nodes, index, &known).await;
+        let hits = hits(nodes, index).await?;
+        if hits.keys().all(|id| known.contains(id)) && before == get_all(nodes, index, &known).await
+        {
+            return compare(index, &hits, &before).map(|()| hits.len());
+        }
+        known.extend(hits.into_keys());
+    }
 }
 
 /// Pages through all the hits of an index, and returns them by id.
@@ -63,16 +71,34 @@ pub(super) async fn compare_with_get(
     mut known: BTreeSet<String>,
 ) -> Result<(), String> {
     known.extend(hits.keys().cloned());
-    for ids in known.into_iter().collect::<Vec<_>>().chunks(PAGE_SIZE) {
+    compare(index, hits, &get_all(nodes, index, &known).await)
+}
+
+async fn get_all(
+    nodes: &mut NodeClients,
+    index: &str,
+    ids: &BTreeSet<String>,
+) -> BTreeMap<String, Value> {
+    let mut documents = BTreeMap::new();
+    for ids in Vec::from_iter(ids).chunks(PAGE_SIZE) {
         let request = format!("POST /{index}/_mget?timeout=2s {}", json!({ "ids": ids }));
-        let response = nodes.retry_until(&request, is_complete).await.json;
+        let mut response = nodes.retry_until(&request, is_complete).await.json;
         for (position, id) in ids.iter().enumerate() {
-            let (got, found) = (&response["docs"][position], hits.get(id).unwrap_or(&Value::Null));
-            if FIELDS.iter().any(|field| got[field] != found[field]) {
-                return Err(format!(
-                    "a get of {index}/{id} returns {got}, but search returns {found}"
-                ));
-            }
+            documents.insert((*id).clone(), response["docs"][position].take());
+        }
+    }
+    documents
+}
+
+fn compare(
+    index: &str,
+    hits: &BTreeMap<String, Value>,
+    documents: &BTreeMap<String, Value>,
+) -> Result<(), String> {
+    for (id, got) in documents {
+        let found = hits.get(id).unwrap_or(&Value::Null);
+        if FIELDS.iter().any(|field| got[field] != found[field]) {
+            return Err(format!("a get of {index}/{id} returns {got}, but search returns {found}"));
         }
     }
     Ok(())
