@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use pawl_cluster::ClusterStatus;
-use pawl_proto::{ForceMerge, Index, PartitionId, Placement};
+use pawl_proto::{ForceMerge, PartitionId, Placement};
 use serde_json::{Value, json};
 
+use super::stats::copy_count;
 use crate::http::context::Api;
 use crate::http::resolve::{self, IndicesOptions};
 use crate::http::wire::error::{ApiError, Result};
@@ -37,10 +37,6 @@ pub(crate) async fn flush(api: &Api, mut request: Request<'_>, names: &str) -> R
     let shards =
         json!({ "total": total, "successful": successful, "failed": copies.len() - successful });
     Ok(ApiResponse::ok(&json!({ "_shards": shards })))
-}
-
-fn copy_count(status: &ClusterStatus, indices: &[&Index]) -> usize {
-    indices.iter().map(|index| index.shards.len() * status.catalog.configured_copies(index)).sum()
 }
 
 /// Merges the segments of the primaries' search indices, and drops their deleted documents.

@@ -4,7 +4,7 @@ use pawl_cluster::{ClusterStatus, CopyState};
 use pawl_proto::Index;
 use serde_json::{Value, json};
 
-use super::{IndexStatistics, Metrics, Totals, ignore_detail_params, index_statistics};
+use super::{IndexStatistics, Metrics, Totals, copy_count, ignore_detail_params, index_statistics};
 use crate::http::api::cluster::health::{color_name, recent_status};
 use crate::http::context::Api;
 use crate::http::resolve;
@@ -33,8 +33,7 @@ pub(crate) async fn get(
     let indices = indices_options.resolve_indices(api, &status.catalog, names)?;
     let statistics = index_statistics(api, &status, &indices).await?;
 
-    let copy_count = |index: &&Index| index.shards.len() * status.catalog.configured_copies(index);
-    let total: usize = indices.iter().map(copy_count).sum();
+    let total = copy_count(&status, &indices);
     let successful = statistics.values().map(|index| index.copies().count()).sum::<usize>();
     // An unassigned replica is no failure, but a missing primary leaves the sums too low.
     let failed: usize = statistics.values().map(IndexStatistics::missing_primaries).sum();

@@ -88,6 +88,11 @@ pub(crate) async fn index_statistics(
     Ok(indices.iter().map(|index| (index.id, reports.index(status, index))).collect())
 }
 
+/// The number of shard copies that `indices` are configured to have.
+pub(super) fn copy_count(status: &ClusterStatus, indices: &[&Index]) -> usize {
+    indices.iter().map(|index| index.shards.len() * status.catalog.configured_copies(index)).sum()
+}
+
 /// The replies of the nodes that answered in time.
 struct Reports {
     nodes: BTreeMap<NodeId, (NodeStats, NodeUsage)>,

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use pawl_cluster::search::FORMAT_VERSION;
 use pawl_cluster::{ClusterStatus, CopyState};
-use pawl_proto::{Index, NodeId, PartitionId, Placement, SegmentUsage, ShardConfig};
+use pawl_proto::{NodeId, PartitionId, Placement, SegmentUsage, ShardConfig};
 use serde_json::{Map, Value, json};
 
-use super::USAGE_TIMEOUT;
+use super::{USAGE_TIMEOUT, copy_count};
 use crate::http::api::cluster::health::recent_status;
 use crate::http::context::Api;
 use crate::http::resolve;
@@ -39,8 +39,7 @@ pub(crate) async fn get(api: &Api, mut request: Request<'_>, names: &str) -> Res
         }
     }
 
-    let copy_count = |index: &&Index| index.shards.len() * status.catalog.configured_copies(index);
-    let total: usize = indices.iter().map(copy_count).sum();
+    let total = copy_count(&status, &indices);
     request.reservation.grow(total * ENTRY_BYTES)?;
     let mut successful = 0;
     let mut failed = 0;
