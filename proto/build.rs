@@ -2,10 +2,11 @@
 
 use std::error::Error;
 
-const FILES: [&str; 13] = [
+const FILES: [&str; 14] = [
     "ids.proto",
     "account.proto",
     "backup.proto",
+    "changes.proto",
     "hit.proto",
     "aggregation.proto",
     "search.proto",
@@ -64,6 +65,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     config.boxed(".pawl.Operation.action.restore").boxed(".pawl.Outcome.kind.page");
     config.boxed(".pawl.Operation.action.transaction").boxed(".pawl.Entry.transaction_info");
     config.boxed(".pawl.Outcome.kind.transaction_result").boxed(".pawl.Outcome.kind.item_rejected");
+    config.boxed(".pawl.Operation.action.read_changes").boxed(".pawl.Outcome.kind.changes");
+    config.boxed(".pawl.Entry.feed_start").boxed(".pawl.Replicate.start");
     config.boxed(".pawl.PeerMessage.kind.participant_request");
     config.boxed(".pawl.PeerMessage.kind.participant_reply");
 

@@ -74,9 +74,10 @@ mod transport;
 mod wall_clock;
 
 pub use client::{
-    AcquireRequest, ActiveCopies, Client, DocumentOptions, DocumentRequest, DocumentResponse,
-    IndexTarget, LockMode, MergedResults, Requester, SearchError, SearchOptions, SearchTarget,
-    TransactionError, TransactionRequest, TransactionResponse,
+    AcquireRequest, ActiveCopies, Change, ChangesError, ChangesPage, ChangesRequest, Client,
+    DocumentOptions, DocumentRequest, DocumentResponse, IndexTarget, LockMode, MergedResults,
+    Requester, SearchError, SearchOptions, SearchTarget, Since, TransactionError,
+    TransactionRequest, TransactionResponse,
 };
 pub use config::{Config, Seeds};
 pub use consensus::{SalvageError, SalvageOptions, SalvageReport};

@@ -98,6 +98,14 @@ pub const MAX_TOTAL_ACCOUNT_BYTES: usize = 8 * MIB;
 pub const MAX_ACCOUNT_REQUEST_BYTES: usize = 16 * KIB;
 /// The nesting depth of JSON objects and arrays.
 pub const MAX_JSON_DEPTH: usize = 100;
+/// The changes on one page of a change feed.
+pub const MAX_CHANGES_PER_PAGE: usize = 10_000;
+/// The `ids` of a request for changes, and the number of slices.
+pub const MAX_CHANGE_FILTER_ITEMS: usize = 1024;
+/// The body of a request for changes. A cursor may have a document's key for every shard.
+pub const MAX_CHANGES_BODY_BYTES: usize = 4 * MIB;
+/// One shard's change feed, unless its index sets `changes.max_size`.
+pub const DEFAULT_FEED_BYTES: u64 = 1024 * MIB as u64;
 /// The shards of one index.
 pub const MAX_SHARDS_PER_INDEX: u32 = 1024;
 /// An index's `number_of_replicas`.
@@ -141,8 +149,8 @@ pub const MAX_PENDING_REPLY_BYTES: usize = 128 * MIB;
 pub const MAX_OPEN_LOCK_REQUESTS: usize = 2 * MAX_CONNECTIONS;
 /// Requests on one node that wait for their password to be hashed.
 pub const MAX_QUEUED_PASSWORD_CHECKS: usize = 1024;
-/// The share of a node's connections that may wait for locks. The rest stay available so that
-/// holders can release their locks.
+/// The share of a node's connections that may wait for locks or changes. The rest stay available, so
+/// that holders can release their locks.
 pub const MAX_WAITING_CONNECTIONS_PERCENT: usize = 75;
 /// The leases and waiters of a cluster, which every node keeps in memory. Each node checks this
 /// limit as it applies a Raft command, so all nodes must agree on it: it is part of the format, as
@@ -220,6 +228,14 @@ pub const SCRUB_BYTES_PER_SECOND: u64 = 4 * MIB as u64;
 pub const MAX_RAFT_RETAINED_BYTES: usize = 4 * MIB;
 /// Rows that one entry purges.
 pub const MAX_PURGED_ROWS_PER_ENTRY: usize = 4096;
+/// Overdue documents that one node deletes in one tick, in addition to as many as it has just been
+/// given. Documents that requests ask for do not count.
+pub const MAX_EXPIRED_DOCUMENTS_PER_TICK: usize = 1250;
+/// A page of changes is full at this size.
+pub const CHANGE_PAGE_BYTES: usize = 4 * MIB;
+/// How many times one request reads a page's worth of changes that its filter mostly rejects, before
+/// it returns what it has.
+pub const MAX_READS_PER_CHANGE_PAGE: usize = 16;
 /// Leases that the Raft leader expires in one tick.
 pub const MAX_EXPIRED_LEASES_PER_TICK: usize = 2048;
 /// Shards that one search queries concurrently.

@@ -97,6 +97,14 @@ pub const APPLY_CONFIRMATION_TIMEOUT: Ticks = millis(1000);
 pub const PIN_TIMEOUT: Ticks = millis(2000);
 /// The longest that writes wait for room in a log because a search is waiting for its snapshot.
 pub const MAX_SNAPSHOT_STALL: Ticks = millis(1000);
+/// How long writes wait for the end of a split, before its shards are opened again. The time doubles
+/// once a few attempts have failed.
+pub const SEAL_TIMEOUT: Ticks = millis(1000);
+/// For copies that are slow but do finish, that time doubles up to this.
+pub const MAX_SEAL_TIMEOUT: Ticks = millis(8000);
+/// A change feed is trimmed once its oldest record is overdue by an eighth of the retention period,
+/// or by this.
+pub const MAX_FEED_TRIM_DELAY: Duration = Duration::from_secs(60);
 /// How long a stats collection waits for a node's reply.
 pub const STATS_TIMEOUT: Ticks = millis(2000);
 /// The interval between checks of the free disk space, steps of the scrubber, and retries on a full
@@ -164,6 +172,16 @@ pub const SEED_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 pub const DEFAULT_LEASE_TTL: Duration = Duration::from_secs(30);
 /// The longest time to live of a lease or a lock document.
 pub const MAX_LEASE_TTL: Duration = Duration::from_hours(7 * 24);
+/// The longest time to live of any other document.
+pub const MAX_DOCUMENT_TTL: Duration = Duration::from_hours(36_500 * 24);
+/// The longest that one request may wait for a change.
+pub const MAX_CHANGES_WAIT: Duration = Duration::from_hours(1);
+/// How long a node waits for a shard's next commit on behalf of its waiting readers, before they
+/// read the shard again anyway.
+pub const COMMIT_WATCH_TIMEOUT: Duration = Duration::from_secs(10);
+/// A waiting reader that keeps being woken by writes that its filter rejects pauses between its
+/// reads, for up to this long.
+pub const MAX_FILTERED_READ_PAUSE: Duration = Duration::from_millis(32);
 /// The longest that one request may wait for a lock.
 pub const MAX_LOCK_WAIT: Duration = Duration::from_hours(24);
 /// The margin that the Raft leader adds to each time to live, in case its clock runs faster than
@@ -196,6 +214,13 @@ pub const MAX_KEEP_ALIVE: Duration = Duration::from_hours(24);
 pub const MIN_KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// The longest that a search context is kept for the fetch phase of an ordinary search.
 pub const FETCH_CONTEXT_TTL: Duration = Duration::from_secs(60);
+/// How long the Raft leader waits for a shard to index its documents under a new mapping, before it
+/// asks again.
+pub const REMAP_POLL_TIMEOUT: Duration = Duration::from_secs(5);
+/// The pause before it asks again after a failure.
+pub const REMAP_RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// How long a request that extends a mapping waits for searches to switch to it.
+pub const REMAP_RESPONSE_WAIT: Duration = Duration::from_secs(5);
 /// The interval between sweeps for expired search contexts.
 pub const CONTEXT_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 

@@ -7,6 +7,10 @@
 //! The result is the time of `now` in a query, of `ctx._now` in a script, and of API keys. Purges
 //! and leases use no wall clock at all.
 //!
+//! The expiry of documents cannot tolerate even a few seconds of error. It uses [`TimeBounds`],
+//! between which the true time lies if at most one clock is wrong. A ttl counts from the upper bound,
+//! and ends when the lower bound has passed it.
+//!
 //! A peer's clock is stored as an offset from the local monotonic clock, so the estimate stays
 //! valid while this process is paused.
 
@@ -15,6 +19,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use pawl_proto::NodeId;
+use smallvec::SmallVec;
 use tokio::sync::watch;
 
 use crate::host::Clock;
@@ -31,6 +36,18 @@ impl ClockReading {
     pub fn read(clock: &dyn Clock) -> Self {
         Self { wall_ms: clock.wall_ms(), monotonic_ms: clock.monotonic_ms() }
     }
+
+    /// The reading of a wall clock that is `offset` ahead of the monotonic clock.
+    fn with_offset(self, offset: i128) -> u64 {
+        (i128::from(self.monotonic_ms) + offset).clamp(0, u64::MAX.into()) as u64
+    }
+}
+
+/// Bounds on the Unix time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct TimeBounds {
+    pub earliest_ms: u64,
+    pub latest_ms: u64,
 }
 
 /// A node's wall clock, checked against those of the other members.
@@ -62,25 +79,50 @@ impl WallClock {
 pub(crate) struct ClockOffsets {
     current: BTreeMap<NodeId, i128>,
     previous: BTreeMap<NodeId, i128>,
+    /// The estimate of each member when it was last heard from, however long ago.
+    last_known: BTreeMap<NodeId, i128>,
 }
 
 impl ClockOffsets {
-    /// Records the wall clocks from the last tick's heartbeats, and returns the new estimate.
-    pub fn update(
-        &mut self,
-        wall_clocks: impl Iterator<Item = (NodeId, u64)>,
-        monotonic_ms: u64,
-        now: Ticks,
-    ) -> PeerClocks {
+    /// Records the wall clock in a heartbeat that has just arrived.
+    pub fn record(&mut self, node: NodeId, wall_ms: u64, monotonic_ms: u64) {
+        keep_highest(&mut self.current, node, i128::from(wall_ms) - i128::from(monotonic_ms));
+        let current = self.current[&node];
+        self.last_known
+            .insert(node, self.previous.get(&node).map_or(current, |it| current.max(*it)));
+    }
+
+    /// Starts a new period if one is due, and forgets the nodes that are no longer members.
+    pub fn tick(&mut self, now: Ticks, is_member: impl Fn(NodeId) -> bool) {
         if now.is_multiple_of(PEER_TIMEOUT) {
             self.previous = std::mem::take(&mut self.current);
         }
-        for (node, wall_ms) in wall_clocks {
-            keep_highest(&mut self.current, node, i128::from(wall_ms) - i128::from(monotonic_ms));
-        }
+        self.last_known.retain(|node, _| is_member(*node));
+    }
+
+    /// Returns the estimate for the peers that have been heard from recently.
+    pub fn peer_clocks(&self) -> PeerClocks {
         let mut highest = self.previous.clone();
         self.current.iter().for_each(|(node, offset)| keep_highest(&mut highest, *node, *offset));
         PeerClocks::new(highest.into_values().collect())
+    }
+
+    /// Returns the two middle clocks of all members, which are the same clock if their number is
+    /// odd. Members that are down count too, so a node that is cut off does not trust itself alone.
+    pub fn bounds(&self, own: ClockReading) -> TimeBounds {
+        let peers = self.last_known.values().map(|offset| own.with_offset(*offset));
+        let mut clocks: SmallVec<[u64; 8]> = peers.chain([own.wall_ms]).collect();
+        clocks.sort_unstable();
+        let upper_ms = clocks[clocks.len() / 2];
+
+        // The network's delay makes the peers seem behind. So if this node's clock is only a little
+        // ahead of them, it may be the right one.
+        let is_plausible =
+            u128::from(own.wall_ms.abs_diff(upper_ms)) <= CLOCK_TOLERANCE.as_millis();
+        TimeBounds {
+            earliest_ms: clocks[(clocks.len() - 1) / 2],
+            latest_ms: if is_plausible { upper_ms.max(own.wall_ms) } else { upper_ms },
+        }
     }
 }
 
@@ -120,11 +162,9 @@ impl PeerClocks {
 
     /// The peers' time, if this node's clock differs from it by more than [`CLOCK_TOLERANCE`].
     pub fn peer_time_if_skewed(&self, own: ClockReading) -> Option<u64> {
-        let wall_ms =
-            |offset: i128| (i128::from(own.monotonic_ms) + offset).clamp(0, u64::MAX.into()) as u64;
         // Any time between the two middle clocks counts as the median. So with two peers, one wrong
         // clock cannot pull this node away from the other peer.
-        let [earlier, later] = self.median?.map(wall_ms);
+        let [earlier, later] = self.median?.map(|offset| own.with_offset(offset));
         let nearest = own.wall_ms.clamp(earlier, later);
         (u128::from(nearest.abs_diff(own.wall_ms)) > CLOCK_TOLERANCE.as_millis()).then_some(nearest)
     }
@@ -162,18 +202,49 @@ mod tests {
         assert_eq!(peers(&[]).possible_range(at(5)), 5..=5);
     }
 
+    fn offsets(wall_ms: &[u64]) -> ClockOffsets {
+        let mut offsets = ClockOffsets::default();
+        (1..).zip(wall_ms).for_each(|(node, it)| offsets.record(NodeId(node), *it, 0));
+        offsets
+    }
+
     #[test]
     fn heartbeats_that_waited_during_a_pause_do_not_outvote_the_local_clock() {
-        let wall_clocks = || [1, 2].into_iter().map(|node| (NodeId(node), NOW));
         let after = ClockReading { wall_ms: NOW + 60_000, monotonic_ms: 60_000 };
         for tick in 0..2 * PEER_TIMEOUT.0 {
-            let mut offsets = ClockOffsets::default();
-            assert_eq!(
-                offsets.update(wall_clocks(), 0, Ticks(tick)).peer_time_if_skewed(after),
-                None
-            );
-            let clocks = offsets.update(wall_clocks(), after.monotonic_ms, Ticks(tick + 1));
-            assert_eq!(clocks.peer_time_if_skewed(after), None);
+            let mut offsets = offsets(&[NOW, NOW]);
+            offsets.tick(Ticks(tick), |_| true);
+            (1..3).for_each(|node| offsets.record(NodeId(node), NOW, after.monotonic_ms));
+            assert_eq!(offsets.peer_clocks().peer_time_if_skewed(after), None);
+            assert_eq!(offsets.bounds(after).earliest_ms, after.wall_ms);
         }
+    }
+
+    #[test]
+    fn the_true_time_lies_within_the_bounds_however_little_one_clock_is_wrong() {
+        for wrong in [0, NOW - 4000, NOW - 1, NOW + 1, NOW + 4000, 2 * NOW, u64::MAX] {
+            for correct in 1..6 {
+                let others = [vec![wrong], vec![NOW; correct - 1]].concat();
+                for bounds in [
+                    offsets(&vec![NOW; correct]).bounds(at(wrong)),
+                    offsets(&others).bounds(at(NOW)),
+                ] {
+                    assert!((bounds.earliest_ms..=bounds.latest_ms).contains(&NOW), "{bounds:?}");
+                    if correct > 1 {
+                        assert_eq!(bounds.earliest_ms, NOW);
+                        assert!(bounds.latest_ms <= NOW + 4000);
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_silent_member_still_outvotes_a_clock_that_jumps_and_a_removed_one_does_not() {
+        let mut offsets = offsets(&[NOW, NOW]);
+        (0..4 * PEER_TIMEOUT.0).for_each(|tick| offsets.tick(Ticks(tick), |_| true));
+        assert_eq!(offsets.bounds(at(2 * NOW)), TimeBounds { earliest_ms: NOW, latest_ms: NOW });
+        offsets.tick(Ticks(1), |_| false);
+        assert_eq!(offsets.bounds(at(2 * NOW)).earliest_ms, 2 * NOW);
     }
 }

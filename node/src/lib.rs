@@ -65,6 +65,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Node(args) => block_on(node::run(*args))??,
         Command::Certs(args) => certs::run(&args)?,
+        Command::Watch(args) => commands::watch::run(&args)?,
         Command::Status(args) => return status::run(&args),
         Command::Backup(args) => backup::create(&args)?,
         Command::Restore(args) => backup::restore(&args)?,

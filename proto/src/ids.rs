@@ -91,7 +91,19 @@ impl IndexId {
 
 impl PartitionId {
     /// The sequencer of transactions.
-    pub const SEQUENCER: Self = Self { index: IndexId::SEQUENCER, shard: Some(0) };
+    pub const SEQUENCER: Self = Self::new(IndexId::SEQUENCER, 0, 0);
+
+    /// A shard that was created by an index's split number `generation`, or with the index if that
+    /// is 0.
+    pub const fn new(index: IndexId, generation: u32, shard: u32) -> Self {
+        let generation = if generation == 0 { None } else { Some(generation) };
+        Self { index, shard: Some(shard), generation }
+    }
+
+    /// The lock documents of an index.
+    pub const fn lock_documents(index: IndexId) -> Self {
+        Self { index, shard: None, generation: None }
+    }
 }
 
 impl SeqNo {

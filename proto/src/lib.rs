@@ -6,6 +6,7 @@
 //! | --- | --- |
 //! | `ids.proto` | Newtypes for ids, positions and versions. |
 //! | `document.proto` | Documents, operations, transactions, outcomes and log entries. |
+//! | `changes.proto` | The records, pages and cursors of the change feed. |
 //! | `sequencer.proto` | The messages between the sequencer of transactions and the shards. |
 //! | `peer.proto` | The messages between nodes. |
 //! | `metadata.proto` | The cluster metadata, and the Raft commands that change it. |
@@ -17,6 +18,7 @@
 //! | `backup.proto` | The rows of a backup, an export or an import. |
 
 mod ids;
+mod shards;
 mod wrap;
 
 #[allow(missing_docs, clippy::large_enum_variant)]

@@ -13,7 +13,7 @@ use pawl_tests::{bench, chaos, search, sim};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PAWL_COMMANDS: [&str; 13] = [
+const PAWL_COMMANDS: [&str; 14] = [
     "backup",
     "bench",
     "certs",
@@ -26,6 +26,7 @@ const PAWL_COMMANDS: [&str; 13] = [
     "restore",
     "salvage",
     "status",
+    "watch",
     "tether",
 ];
 

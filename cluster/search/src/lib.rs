@@ -75,12 +75,12 @@ pub use aggregation::Aggregations;
 pub use error::{Error, Result};
 pub use index::{
     BuildResult, ChunkedBytes, FORMAT_VERSION, IndexCheckpoint, IndexSnapshot, LogCoverage,
-    RandomAccessFile, Segment, SegmentCache, SegmentMerge, build,
+    RandomAccessFile, Segment, SegmentCache, SegmentMerge, build, build_without_new_fields,
 };
 pub use json::legacy_boolean;
 pub use mapping::{
     CandidateDocument, DOC_TYPE, FieldCapabilities, Mapping, MappingProblem, SearchSettings,
-    extend_mapping, is_typed_mapping,
+    extend_mapping, is_typed_mapping, redeclare_mapping,
 };
 pub use pattern::matches_pattern;
 pub use query::{SLICE_QUERY, TermsLookup};

@@ -1,4 +1,4 @@
-//! Flushes tables, forces merges, ends scrolls, and collects each node's disk usage.
+//! Flushes tables, forces merges, prepares remaps, ends scrolls, and collects each node's disk usage.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::search::{Freshness, Phase};
 use pawl_proto::{
-    ForceMerge, IndexId, NodeId, NodeUsage, Operation, PartitionId, Search, SearchResult,
+    ForceMerge, IndexId, NodeId, NodeUsage, Operation, PartitionId, Remap, Search, SearchResult,
     UsageRequest,
 };
 
@@ -63,12 +63,40 @@ impl Client {
         let deadline = Deadline::after(timeout);
         let merge = |partition: PartitionId| async move {
             self.check_partition(partition).map_err(SearchError::Failed)?;
-            self.maintain(partition, ServedBy::Primary, Phase::ForceMerge(request), deadline)
-                .await?;
+            self.maintain(
+                partition,
+                ServedBy::Primary,
+                Phase::ForceMerge(request),
+                Freshness::Refresh,
+                deadline,
+            )
+            .await?;
             Ok(())
         };
         let merges: Vec<_> = partitions.iter().copied().map(merge).collect();
         stream::iter(merges).buffered(MAX_CONCURRENT_SHARD_REQUESTS).collect().await
+    }
+
+    /// Waits until the primary of each partition could switch its searches to the mapping of `remap`.
+    pub(crate) async fn prepare_remap(
+        &self,
+        partitions: impl Iterator<Item = PartitionId>,
+        remap: &Remap,
+        timeout: Duration,
+    ) -> Result<(), SearchError> {
+        // Only a remap that checks the documents must wait for all of them.
+        let freshness = if remap.may_fail { Freshness::Refresh } else { Freshness::Default };
+        let prepare = |partition| {
+            let phase = Phase::PrepareRemap(remap.id);
+            self.maintain(partition, ServedBy::Primary, phase, freshness, Deadline::after(timeout))
+        };
+
+        // Every partition is asked, even after a timeout, so that they all work at the same time.
+        let requests: Vec<_> = partitions.map(prepare).collect();
+        let replies: Vec<_> =
+            stream::iter(requests).buffered(MAX_CONCURRENT_SHARD_REQUESTS).collect().await;
+        let errors = replies.into_iter().filter_map(Result::err);
+        errors.max_by_key(|error| matches!(error, SearchError::Rejected(_))).map_or(Ok(()), Err)
     }
 
     async fn ask_nodes(
@@ -81,7 +109,13 @@ impl Client {
         let phase = &phase;
         let ask = |node| async move {
             let served_by = ServedBy::Node(node);
-            let result = self.maintain(PartitionId::default(), served_by, phase.clone(), deadline);
+            let result = self.maintain(
+                PartitionId::default(),
+                served_by,
+                phase.clone(),
+                Freshness::Default,
+                deadline,
+            );
             Some((node, result.await.ok()?))
         };
         futures::future::join_all(nodes.into_iter().map(ask)).await.into_iter().flatten().collect()
@@ -92,10 +126,11 @@ impl Client {
         partition: PartitionId,
         served_by: ServedBy,
         phase: Phase,
+        freshness: Freshness,
         deadline: Deadline,
     ) -> Result<SearchResult, SearchError> {
         let search = Search {
-            freshness: Freshness::Refresh.into(),
+            freshness: freshness.into(),
             timeout_ms: deadline.ticks().max(REPLY_GRACE_PERIOD).0 * TICK.as_millis() as u64,
             phase: Some(phase),
             ..Search::default()

@@ -15,6 +15,7 @@
 //! | `documents` | Reads and writes of documents, and the automatic creation of indices. |
 //! | `transactions` | Transactions, and their retries while a shard is unavailable. |
 //! | `search` | Distributed search, scrolls and points in time. |
+//! | `changes`, `commit_watch` | The change feed, and waiting for the next change. |
 //! | `locks` | Acquiring, renewing, releasing and listing leases. |
 //! | `metadata` | Reading and changing the catalog, and statistics. |
 //! | `maintenance` | Flushes, forced merges, and disk usage. |
@@ -22,6 +23,8 @@
 //! | `requester` | The caller's identity, and privilege checks. |
 
 mod backup;
+mod changes;
+mod commit_watch;
 mod documents;
 mod locks;
 mod maintenance;
@@ -40,6 +43,7 @@ use rand::{RngExt, SeedableRng};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+pub use changes::{Change, ChangesError, ChangesPage, ChangesRequest, Since};
 pub use documents::{
     ActiveCopies, DocumentOptions, DocumentRequest, DocumentResponse, IndexTarget,
 };
@@ -66,6 +70,7 @@ struct Shared {
     memory_pool: reservation::MemoryPool,
     /// The latest batch of transactions that a shard has reported as applied.
     last_batch: watch::Sender<BatchId>,
+    commit_watches: commit_watch::CommitWatches,
 }
 
 /// A handle to the local node, through which the whole cluster is reached.
@@ -95,6 +100,7 @@ impl Client {
                 rng,
                 memory_pool,
                 last_batch: watch::Sender::default(),
+                commit_watches: Default::default(),
             }),
             None,
         )

@@ -16,6 +16,7 @@
 //!
 //! There are no partial results. If any partition fails, the search fails.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,6 +38,7 @@ use super::{Client, Deadline};
 use crate::counters::Counter;
 use crate::env::{Batch, Call, MemoryReservation, Reply, RequestFailure, ServedBy};
 use crate::limits::{MAX_CONCURRENT_SHARD_REQUESTS, MAX_INLINE_FETCH_BYTES, MAX_INLINE_FETCH_HITS};
+use crate::metadata::Catalog;
 use crate::timing::{REPLY_GRACE_PERIOD, TICK};
 
 /// After this many attempts, results are accepted even if the partitions used different mappings.
@@ -115,6 +117,39 @@ fn ordinal_of(hit: &Hit) -> usize {
     (hit.position >> 32) as usize
 }
 
+/// Replaces each target whose shard has been split with the shards that now have its documents. A
+/// search context outlives its shard, so a target that has one stays.
+fn current_targets<'a>(targets: &'a [SearchTarget], catalog: &Catalog) -> Cow<'a, [SearchTarget]> {
+    if !targets.iter().any(|it| it.context.is_none() && catalog.is_split(it.partition)) {
+        return targets.into();
+    }
+    let successors = |target: &'a SearchTarget| {
+        let partitions = match target.context {
+            Some(_) => vec![target.partition],
+            None => catalog.successors(target.partition),
+        };
+        partitions.into_iter().map(|partition| SearchTarget { partition, ..target.clone() })
+    };
+    targets.iter().flat_map(successors).collect()
+}
+
+/// Adapts a search that continues after a hit to the [`current_targets`]. Ties are broken by target,
+/// so the hit now belongs to the last successor of its own.
+fn current_spec<'a>(
+    spec: &'a SearchSpec,
+    targets: &[SearchTarget],
+    catalog: &Catalog,
+) -> Cow<'a, SearchSpec> {
+    let mut spec = Cow::Borrowed(spec);
+    if let Some(earlier) = spec.after.as_ref().and_then(|after| targets.get(..=ordinal_of(after)))
+        && let Cow::Owned(current) = current_targets(earlier, catalog)
+        && let Some(after) = &mut spec.to_mut().after
+    {
+        after.position += ((current.len() - earlier.len()) as u64) << 32;
+    }
+    spec
+}
+
 fn query_phase(spec: &SearchSpec, targets: &[SearchTarget], ordinal: usize) -> Option<Phase> {
     let filters = targets[ordinal].filters.clone();
     Some(Phase::Query(Query { spec: spec.clone(), partition_ordinal: ordinal as u32, filters }))
@@ -150,7 +185,11 @@ impl Client {
 
         let execution = self.new_execution(options, reservation);
         loop {
-            match execution.search(targets, &spec, sort, from).await {
+            let catalog = self.catalog();
+            let current = current_targets(targets, &catalog);
+            let spec = current_spec(&spec, targets, &catalog);
+            match execution.search(&current, &spec, sort, from).await {
+                Err(SearchError::Failed(RequestFailure::ShardSplit)) => {}
                 // A node failed between the query and the fetch. All the contexts were created by
                 // this search, so it can simply start again.
                 Err(error)
@@ -178,9 +217,15 @@ impl Client {
     ) -> Result<BTreeMap<String, FieldStatistics>> {
         let spec = SearchSpec { wants_statistics: Some(true), ..spec.clone() };
         let options = SearchOptions { freshness: Freshness::Default, keep_alive: None, timeout };
-        let phase_for = |ordinal| query_phase(&spec, targets, ordinal);
-        let (_, replies) =
-            self.new_execution(options, reservation).run_phase_on_all(targets, phase_for).await?;
+        let execution = self.new_execution(options, reservation);
+        let (_, replies) = loop {
+            let targets = current_targets(targets, &self.catalog());
+            let phase_for = |ordinal| query_phase(&spec, &targets, ordinal);
+            match execution.run_phase_on_all(&targets, phase_for).await {
+                Err(SearchError::Failed(RequestFailure::ShardSplit)) => {}
+                result => break result?,
+            }
+        };
         let mut sums = BTreeMap::<String, FieldStatistics>::new();
         for (path, field) in replies.into_iter().flat_map(|result| result.statistics) {
             let sum = sums.entry(path).or_default();
@@ -202,7 +247,16 @@ impl Client {
         options: SearchOptions,
         reservation: &Arc<MemoryReservation>,
     ) -> Result<Vec<SearchTarget>> {
-        Ok(self.new_execution(options, reservation).run_phase_on_all(targets, |_| None).await?.0)
+        let execution = self.new_execution(options, reservation);
+        loop {
+            match execution
+                .run_phase_on_all(&current_targets(targets, &self.catalog()), |_| None)
+                .await
+            {
+                Err(SearchError::Failed(RequestFailure::ShardSplit)) => {}
+                result => return Ok(result?.0),
+            }
+        }
     }
 
     /// Releases the targets' search contexts, and returns how many of them still existed.
@@ -303,21 +357,18 @@ impl DistributedSearch<'_> {
     /// Runs a phase on every target. Returns the targets with their search contexts, and their
     /// results.
     ///
-    /// All partitions of an index should use the same mapping. One may infer a new field while
-    /// another replies without it, and then the phase is repeated on all of them.
+    /// All partitions of an index should use the same mapping. One may have learned of a change
+    /// while another replies without it, and then the phase is repeated on all of them.
     async fn run_phase_on_all(
         self,
         targets: &[SearchTarget],
         phase_for: impl Fn(usize) -> Option<Phase>,
     ) -> Result<(Vec<SearchTarget>, Vec<SearchResult>)> {
-        // Inferred fields are only ever added, so their count serves as the version of a mapping.
         let catalog = self.client.catalog();
-        let inferred_count =
-            |index: IndexId| catalog.index(index).map_or(0, |index| index.inferred.len() as u32);
-        let mut inferred: BTreeMap<IndexId, u32> = targets
-            .iter()
-            .map(|it| (it.partition.index, inferred_count(it.partition.index)))
-            .collect();
+        let version =
+            |index: IndexId| catalog.mapping(index).map_or(0, |mapping| mapping.version());
+        let mut versions: BTreeMap<IndexId, u32> =
+            targets.iter().map(|it| (it.partition.index, version(it.partition.index))).collect();
 
         // A search that keeps no snapshot and returns no hits is only a refresh.
         let needs_cut = targets.len() > 1
@@ -328,8 +379,8 @@ impl DistributedSearch<'_> {
         let mut mapping_attempts = 0;
         loop {
             let phases = targets.iter().enumerate().map(|(ordinal, it)| {
-                let inferred = inferred[&it.partition.index];
-                self.run_phase_with(it, phase_for(ordinal), inferred, cut.map(Isolation::Cut))
+                let version = versions[&it.partition.index];
+                self.run_phase_with(it, phase_for(ordinal), version, cut.map(Isolation::Cut))
             });
             // A pin expires, so pinned partitions must not wait for their turn.
             let is_pinned = cut.is_some_and(|cut| cut.pin.is_some());
@@ -349,15 +400,16 @@ impl DistributedSearch<'_> {
             {
                 target.context =
                     result.context.map(|context| (result.node, context)).or(target.context);
-                inferred
+                versions
                     .entry(target.partition.index)
-                    .and_modify(|count| *count = result.inferred.max(*count));
+                    .and_modify(|it| *it = result.mapping_version.max(*it));
             }
 
             // `None` means that the phase must be repeated. A target that came with a context is
             // never behind, since its snapshot is fixed.
             let is_behind = |(target, result): (&SearchTarget, &SearchResult)| {
-                target.context.is_none() && result.inferred < inferred[&target.partition.index]
+                target.context.is_none()
+                    && result.mapping_version < versions[&target.partition.index]
             };
             let result = match replies.into_iter().collect::<Result<Vec<_>>>() {
                 Ok(_) if has_missed_cut => None,
@@ -382,18 +434,14 @@ impl DistributedSearch<'_> {
             if let Some(result) = result {
                 // This node renders the response with its own mappings, so they must include every
                 // field that the partitions used.
-                let has_inferred_fields = |catalog: &crate::metadata::Catalog| {
-                    inferred.iter().all(|(id, count)| {
-                        catalog.index(*id).is_none_or(|it| it.inferred.len() as u32 >= *count)
+                let has_mappings = |catalog: &Catalog| {
+                    versions.iter().all(|(id, version)| {
+                        catalog.mapping(*id).is_none_or(|it| it.version() >= *version)
                     })
                 };
                 let results = result?;
                 self.client
-                    .wait_for_catalog_until(
-                        has_inferred_fields,
-                        self.deadline,
-                        RequestFailure::NoLeader,
-                    )
+                    .wait_for_catalog_until(has_mappings, self.deadline, RequestFailure::NoLeader)
                     .await
                     .map_err(SearchError::Failed)?;
                 return Ok((updated_targets, results));
@@ -488,12 +536,12 @@ impl DistributedSearch<'_> {
         self.run_phase_with(target, phase, 0, None).await
     }
 
-    /// Runs a phase on one target, whose mapping must have at least `inferred` inferred fields.
+    /// Runs a phase on one target, whose mapping must be at least of `mapping_version`.
     async fn run_phase_with(
         self,
         target: &SearchTarget,
         phase: Option<Phase>,
-        inferred: u32,
+        mapping_version: u32,
         isolation: Option<Isolation>,
     ) -> Result<SearchResult> {
         self.client.check_partition(target.partition).map_err(SearchError::Failed)?;
@@ -504,7 +552,7 @@ impl DistributedSearch<'_> {
             context: target.context.map(|(_, context)| context),
             keep_alive_ms: self.options.keep_alive.map(|keep| keep.as_millis() as u64),
             timeout_ms: timeout.0 * TICK.as_millis() as u64,
-            inferred,
+            mapping_version,
             phase,
             isolation,
         };

@@ -1,13 +1,14 @@
 //! Executes a transaction: resolves its documents, and sends it to their shard or to the sequencer.
 //!
 //! The path is chosen once for each attempt, and the coordinator's retries keep to it. A new
-//! attempt is made only after a definite rejection, when a shard is unavailable or an index has
-//! been deleted, and resolves every name again.
+//! attempt is made only after a definite rejection, when a shard is unavailable or has been
+//! split or an index has been deleted, and resolves every name again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use futures::future::join_all;
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
@@ -339,13 +340,16 @@ impl Client {
             let items =
                 vec![TransactionItem { partition, operation, ..TransactionItem::default() }];
             let read = Transaction { items, ..Transaction::default() };
-            self.send_transaction(partition, read, false, deadline, reservation)
+
+            // A shard is split only while it has no hold.
+            let sent = self.send_transaction(partition, read, false, deadline, reservation);
+            sent.map(move |result| match result {
+                _ if self.catalog().is_split(partition) => true,
+                Ok(outcome) => matches!(outcome.kind, Some(Kind::TransactionResult(_))),
+                Err(failure) => failure == RequestFailure::NoIndex,
+            })
         });
-        let is_applied = |result: &std::result::Result<Outcome, RequestFailure>| match result {
-            Ok(outcome) => matches!(outcome.kind, Some(Kind::TransactionResult(_))),
-            Err(failure) => *failure == RequestFailure::NoIndex,
-        };
-        let all_applied = join_all(reads).await.iter().all(is_applied);
+        let all_applied = join_all(reads).await.into_iter().all(|is_applied| is_applied);
         all_applied.then_some(()).ok_or(RequestFailure::OutcomeUnknown.into())
     }
 

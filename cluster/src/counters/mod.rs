@@ -59,6 +59,12 @@ counters! {
     StaleFences => "documents.stale_fences",
     /// Tombstones and idempotency keys purged after their retention period.
     Purged => "documents.purged",
+    /// Documents of shards that were deleted because their ttl had passed.
+    Expired => "documents.expired",
+    /// Changes and snapshot documents that this node's primaries read for the change feed.
+    ChangesRead => "changes.read",
+    /// Times that a primary dropped the oldest records of its change feed.
+    FeedTrims => "changes.trims",
     /// Writes with a repeated idempotency key that returned their original outcome.
     IdempotencyKeysReplayed => "documents.idempotency_keys_replayed",
     /// Operations retried inside the cluster that returned their original outcome.
@@ -99,6 +105,10 @@ counters! {
     CopiesCaughtUp => "replication.copies_caught_up",
     /// Copies on this node that were rebuilt from a primary's table.
     CopiesRebuilt => "replication.copies_rebuilt",
+    /// Copies on this node that a split replaced with copies of the new shards.
+    CopiesSplit => "replication.copies_split",
+    /// Open batches that this node divided among new shards, because their shard was split.
+    BatchesRerouted => "replication.batches_rerouted",
     /// Copies on this node that were found to have lost data.
     CopiesLost => "replication.copies_lost",
     /// Replicas that restarted without entries they had acknowledged to a primary on this node.

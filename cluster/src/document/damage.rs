@@ -7,9 +7,8 @@
 use bytes::Bytes;
 use pawl_proto::operation::Action;
 use pawl_proto::rejection::Reason;
-use pawl_proto::{Deletion, Document, Operation, Version};
+use pawl_proto::{Deletion, Document, Operation, Stamp, Version};
 
-use super::OperationContext;
 use crate::log::Overlay;
 use crate::storage::{self, Damage, PurgeItem, PurgeQueue, StorageError};
 
@@ -27,11 +26,15 @@ pub(crate) fn reject_if_lost<T>(
     }
 }
 
-/// Whether the operation may overwrite a lost document. It may not within an unreadable range:
-/// there it is unknown whether the document existed, so the document count would become wrong.
+/// Whether `damage` is a single lost row. Only such a document may be overwritten. Within an
+/// unreadable range it is unknown whether it existed, so the document count would become wrong.
+pub(super) fn is_lost_row(damage: &Damage) -> bool {
+    damage.is_lost && !damage.is_unreadable_range()
+}
+
+/// Whether the operation may overwrite a damaged document.
 pub(super) fn can_replace(operation: &Operation, damage: &Damage) -> bool {
-    damage.is_lost
-        && !damage.is_unreadable_range()
+    is_lost_row(damage)
         && operation.condition.is_none()
         && matches!(operation.action, Some(Action::Index(_) | Action::Delete(_)))
 }
@@ -43,22 +46,31 @@ pub(super) fn can_replace(operation: &Operation, damage: &Damage) -> bool {
 /// one for each microsecond since 1970.
 pub(super) fn placeholder_document(
     key: &Bytes,
-    context: &OperationContext<'_>,
+    stamp: Stamp,
+    now_ms: u64,
     overlay: &mut Overlay<'_>,
 ) -> storage::Result<Document> {
-    // The lost row was a tombstone if a purge queue has an item for it. The write must remove that
-    // item, or it would later purge the new document.
+    // The purge queues tell whether the lost row was a tombstone or had a ttl. The write must remove
+    // its item, which would later purge the new document.
     let mut deletion = None;
-    for queue in [PurgeQueue::Tombstones, PurgeQueue::ExternalTombstones] {
+    let mut expires_at_ms = None;
+    for queue in
+        [PurgeQueue::Tombstones, PurgeQueue::ExternalTombstones, PurgeQueue::ExpiringDocuments]
+    {
         for row in overlay.range(&PurgeItem::since(queue, 0)) {
-            if let Some(item) = PurgeItem::from_key(&row?.0).filter(|item| item.row == key) {
+            let Some(item) = PurgeItem::from_key(&row?.0).filter(|item| item.row == key) else {
+                continue;
+            };
+            if queue == PurgeQueue::ExpiringDocuments {
+                expires_at_ms = Some(item.at_ms);
+            } else {
                 let external = queue == PurgeQueue::ExternalTombstones;
-                deletion = Some(Deletion { at_ms: item.at_ms, external });
+                deletion = Some(Deletion { at_ms: item.at_ms, external, is_expiry: None });
             }
         }
     }
 
     let source = deletion.is_none().then(Bytes::new);
-    let version = Version(context.stamp.seq_no.0.max(context.now_ms.saturating_mul(1000)));
-    Ok(Document { version, stamp: context.stamp, source, routing: None, deletion })
+    let version = Version(stamp.seq_no.0.max(now_ms.saturating_mul(1000)));
+    Ok(Document { version, stamp, source, routing: None, deletion, expires_at_ms })
 }

@@ -98,7 +98,7 @@ pub(crate) fn read_page(
     // A row of a kind that this release does not know is not damage, but a backup without it would
     // be incomplete. The last page also looks for such rows beyond the known key ranges.
     let unknown_rows =
-        if next.is_none() { overlay.scan(&key::after_purge_queues(), 1)? } else { Vec::new() };
+        if next.is_none() { overlay.scan(&key::after_known_rows(), 1)? } else { Vec::new() };
     let mut keys = rows.keys().chain(unknown_rows.iter().map(|(key, _)| key));
     if let Some(prefix) = keys.find_map(|key| key::unknown_prefix(key)) {
         return Ok(Reason::UnknownRowPrefix(prefix.into()).into());

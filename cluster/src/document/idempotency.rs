@@ -34,7 +34,7 @@ use pawl_proto::{
 };
 use prost::Message;
 
-use super::{ExecResult, OperationContext, blocks, write};
+use super::{ExecResult, OperationContext, blocks, rows, write};
 use crate::counters::{Counter, Counters};
 use crate::limits::MAX_FINALIZED_IDEMPOTENCY_RECORDS;
 use crate::log::Overlay;
@@ -170,5 +170,5 @@ pub(super) fn replace(
         row: key.clone(),
     };
     let value = new.map(|record| record.encode_to_vec().into());
-    write::replace_row(key.clone(), value, old.map(purge_item), new.map(purge_item))
+    rows::replace_row(key.clone(), value, old.map(purge_item), new.map(purge_item))
 }

@@ -36,17 +36,20 @@
 //! | fence | The highest fencing token seen. | Never. |
 //! | idempotency record | The outcome to repeat for a key. | After the `idempotency_window`. |
 //! | expiry | The `ttl` of a lock document. | With the document. |
-//! | purge queue item | Orders tombstones and records by age. | With the row that it names. |
+//! | purge queue item | Orders tombstones and records by age, and documents by their expiry. | With the row that it names. |
+//! | feed record | The changes of one entry, for the change feed. | After `changes.retention`. |
 //!
 //! # Other files
 //!
 //! `transaction` executes several operations as one, and `check` has the operation that only
-//! transactions use. `routing` maps a document to its shard, `expiry` handles the `ttl` of lock
-//! documents, and `damage` handles rows that no copy can read. `dump`, `restore` and `import` read
-//! and write raw rows for backups and migrations. `script_cache` keeps compiled scripts, and
-//! `properties` has the property-based tests.
+//! transactions use. `routing` maps a document to its shard, and `split` divides a shard's rows among
+//! its successors. `expiry` handles the `ttl`, `rows` the purge queues, and `damage` the rows that no
+//! copy can read. `changes` reads the change feed. `dump`, `restore` and `import` read and write raw
+//! rows for backups and migrations. `script_cache` keeps compiled scripts, and `properties` has the
+//! property-based tests.
 
 pub(crate) mod blocks;
+pub(crate) mod changes;
 mod check;
 mod damage;
 mod dump;
@@ -59,7 +62,9 @@ mod merge;
 mod properties;
 mod restore;
 mod routing;
+mod rows;
 mod script_cache;
+pub(crate) mod split;
 pub(crate) mod transaction;
 mod update;
 mod version;
@@ -70,8 +75,8 @@ use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{
-    Document, Empty, Found, Index, InferredField, Operation, Outcome, RowChange, Search, Stamp,
-    Transaction,
+    Document, DocumentChange, Empty, Found, Index, InferredField, Operation, Outcome, RowChange,
+    Search, Stamp, Transaction,
 };
 use pawl_search::Mapping;
 
@@ -132,6 +137,8 @@ pub(crate) struct OperationContext<'a> {
     pub initiator: Initiator,
     /// Unix time.
     pub now_ms: u64,
+    /// The Unix time from which a ttl counts. It is not before the true time.
+    pub ttl_start_ms: u64,
     /// The partition's retention clock, which dates tombstones and idempotency records.
     pub retention_ms: u64,
     pub kind: PartitionKind,
@@ -154,6 +161,8 @@ pub(crate) struct ExecResult {
     pub missing_fields: Vec<InferredField>,
     /// Only for a transaction: how many consecutive stamps its writes have taken.
     pub transaction_stamps: Option<u64>,
+    /// Only for a transaction: its writes, for the change feed.
+    pub transaction_writes: Vec<DocumentChange>,
 }
 
 impl ExecResult {
@@ -167,6 +176,7 @@ impl ExecResult {
 pub(crate) fn is_read(operation: &Operation) -> bool {
     match &operation.action {
         Some(Action::Get(_) | Action::Check(_) | Action::Search(_) | Action::Dump(_)) => true,
+        Some(Action::ReadChanges(_) | Action::AwaitCommit(_)) => true,
         Some(Action::Transaction(transaction)) => transaction::is_read(transaction),
         _ => false,
     }
@@ -209,6 +219,30 @@ pub(crate) fn as_search(operations: &[Operation]) -> Option<&Search> {
         Some(search)
     } else {
         None
+    }
+}
+
+/// Whether `operations` is a request that can stay open for long, and needs no outcome to be kept: a
+/// search, or the wait for a commit.
+pub(crate) fn is_long_read(operations: &[Operation]) -> bool {
+    matches!(
+        operations,
+        [Operation { action: Some(Action::Search(_) | Action::AwaitCommit(_)), .. }]
+    )
+}
+
+/// Returns the keys of the documents that an operation reads or writes. Unlike
+/// [`accessed_documents`], this finds the documents that a get of any type may return.
+pub(crate) fn read_documents(
+    operation: &Operation,
+    overlay: &mut Overlay<'_>,
+) -> storage::Result<Vec<Bytes>> {
+    match &operation.action {
+        Some(Action::Get(get)) if get.any_type && key::is_within_limits(operation) => {
+            let rows = overlay.scan(&key::documents_with_id(&operation.id), usize::MAX)?;
+            Ok(rows.into_iter().map(|(key, _)| key).collect())
+        }
+        _ => Ok(accessed_documents(operation).into_iter().map(|(key, _)| key).collect()),
     }
 }
 

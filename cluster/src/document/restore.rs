@@ -15,7 +15,7 @@ use pawl_proto::{
 use prost::Message;
 use serde_json::value::RawValue;
 
-use super::{ExecResult, OperationContext, PartitionKind, idempotency, write};
+use super::{ExecResult, OperationContext, PartitionKind, idempotency, rows};
 use crate::log::Overlay;
 use crate::storage::{self, key};
 
@@ -43,7 +43,7 @@ pub(super) fn execute(
                 let live =
                     |it: &Option<Document>| it.as_ref().is_some_and(|it| it.source.is_some());
                 let docs_delta = i32::from(live(&new)) - i32::from(live(&old));
-                (write::replace_document(key, old.as_ref(), new.as_ref()), docs_delta)
+                (rows::replace_document(key, old.as_ref(), new.as_ref()), docs_delta)
             })
         }
         row::Kind::IdempotencyRecord => {
@@ -89,6 +89,8 @@ fn is_valid(document: &Document, kind: PartitionKind) -> bool {
     };
     document.version <= Version::MAX
         && document.source.is_some() != document.deletion.is_some()
+        && (document.expires_at_ms.is_none()
+            || (document.source.is_some() && kind == PartitionKind::Shard))
         && document.source.as_ref().is_none_or(is_object)
 }
 

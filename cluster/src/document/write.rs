@@ -7,21 +7,19 @@ use bytes::Bytes;
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
+use pawl_proto::update::Change;
 use pawl_proto::written::Effect;
-use pawl_proto::{
-    Deletion, Document, Empty, IndexId, InferredField, Operation, RowChange, TooLarge, Written,
-};
+use pawl_proto::{Deletion, Document, Empty, IndexId, InferredField, Operation, TooLarge, Written};
 use pawl_script::limits::BYTES_PER_STEP;
 use pawl_search::CandidateDocument;
-use prost::Message;
 
 use super::{
     ExecResult, Initiator, OperationContext, PartitionKind, blocks, damage, expiry, fence, routing,
-    update, version,
+    rows, update, version,
 };
 use crate::counters::Counter;
 use crate::log::Overlay;
-use crate::storage::{self, PurgeItem, PurgeQueue, StorageError, key};
+use crate::storage::{self, StorageError, key};
 
 /// The cost of copying one field of a mapping, in script steps.
 pub(super) const STEPS_PER_FIELD: u64 = 5;
@@ -39,11 +37,14 @@ pub(super) fn execute(
     overlay: &mut Overlay<'_>,
     context: &mut OperationContext<'_>,
 ) -> storage::Result<ExecResult> {
-    if operation.ttl_ms.is_some() && context.kind != PartitionKind::LockDocuments {
-        return Ok(ExecResult::from_outcome(Reason::Malformed(
-            "only a lock document can have a ttl".into(),
-        )));
-    }
+    let lock_timer_ms = match context.kind {
+        PartitionKind::Shard => None,
+        PartitionKind::LockDocuments => match expiry::lock_timer_ms(operation, context.now_ms) {
+            Ok(timer_ms) => timer_ms,
+            Err(reason) => return Ok(ExecResult::from_outcome(reason)),
+        },
+    };
+
     // A write block applies only to clients, so lock documents still expire.
     if context.initiator == Initiator::Client
         && let Err(blocked) = blocks::check_write(context.index)
@@ -58,7 +59,7 @@ pub(super) fn execute(
     let key = key::document(&operation.doc_type, &operation.id);
     let stored: Option<Document> = match overlay.get_decoded(&key) {
         Err(StorageError::Damaged(damage)) if damage::can_replace(operation, &damage) => {
-            Some(damage::placeholder_document(&key, context, overlay)?)
+            Some(damage::placeholder_document(&key, context.stamp, context.now_ms, overlay)?)
         }
         stored => stored?,
     };
@@ -78,7 +79,12 @@ pub(super) fn execute(
     });
 
     if context.kind == PartitionKind::LockDocuments {
-        result.changes.extend(expiry::row_change(operation, &result.outcome, overlay)?);
+        result.changes.extend(expiry::lock_row_change(
+            operation,
+            lock_timer_ms,
+            &result.outcome,
+            overlay,
+        )?);
     }
     Ok(result)
 }
@@ -112,9 +118,16 @@ impl Write<'_> {
                 check()?;
                 let intent = update::intent(self.operation, update, self.live(), context)?;
                 // Store an external version even if no field changes. Otherwise an older update
-                // could still be accepted afterwards.
+                // could still be accepted afterwards. Store a new expiry too, unless it is a script
+                // that has decided against the write.
+                let changes_expiry = context.kind == PartitionKind::Shard
+                    && matches!(update.change, Some(Change::Doc(_)))
+                    && self.live().and_then(|live| live.expires_at_ms)
+                        != expiry::after_write(self.operation, self.live(), context);
                 Ok(match (intent, self.live().and_then(|live| live.source.clone())) {
-                    (WriteIntent::Noop, Some(source)) if external => WriteIntent::Store(source),
+                    (WriteIntent::Noop, Some(source)) if external || changes_expiry => {
+                        WriteIntent::Store(source)
+                    }
                     (intent, _) => intent,
                 })
             }
@@ -159,15 +172,19 @@ impl Write<'_> {
             version,
             stamp: context.stamp,
             routing: routing::after_write(self.operation, self.live()).map(String::from),
-            deletion: source
-                .is_none()
-                .then_some(Deletion { at_ms: context.retention_ms, external }),
+            deletion: source.is_none().then_some(Deletion {
+                at_ms: context.retention_ms,
+                external,
+                is_expiry: None,
+            }),
+            expires_at_ms: expiry::after_write(self.operation, self.live(), context)
+                .filter(|_| source.is_some() && context.kind == PartitionKind::Shard),
             source,
         };
         Ok(ExecResult {
             outcome: self.written(effect, Some(&document)).into(),
             docs_delta: i32::from(document.source.is_some()) - i32::from(was_live),
-            changes: replace_document(self.key.clone(), self.stored, Some(&document)),
+            changes: rows::replace_document(self.key.clone(), self.stored, Some(&document)),
             ..ExecResult::default()
         })
     }
@@ -198,34 +215,4 @@ impl Write<'_> {
             source: document.filter(|_| wants_source).and_then(|document| document.source.clone()),
         })
     }
-}
-
-/// Returns the row changes that replace one document or tombstone with another.
-pub(super) fn replace_document(
-    key: Bytes,
-    old: Option<&Document>,
-    new: Option<&Document>,
-) -> Vec<RowChange> {
-    let [old_item, new_item] = [old, new].map(|document| {
-        let Deletion { at_ms, external } = document?.deletion?;
-        let queue = if external { PurgeQueue::ExternalTombstones } else { PurgeQueue::Tombstones };
-        Some(PurgeItem { queue, at_ms, row: key.clone() })
-    });
-    replace_row(key, new.map(|document| document.encode_to_vec().into()), old_item, new_item)
-}
-
-/// Returns the row changes that set a row's value, and replace its item in the purge queues. An old
-/// item that stayed behind would later purge the new value.
-pub(super) fn replace_row(
-    key: Bytes,
-    value: Option<Bytes>,
-    old: Option<PurgeItem>,
-    new: Option<PurgeItem>,
-) -> Vec<RowChange> {
-    let mut changes = vec![RowChange { key, value }];
-    if old != new {
-        changes.extend(old.map(|item| RowChange { key: item.key(), value: None }));
-        changes.extend(new.map(|item| RowChange { key: item.key(), value: Some(Bytes::new()) }));
-    }
-    changes
 }

@@ -141,6 +141,9 @@ pub enum RequestFailure {
     /// The index does not exist.
     #[error("no such index")]
     NoIndex,
+    /// Nothing was changed. The request must be planned again, for the index's new shards.
+    #[error("the shard was split while the request was in progress; repeat the request")]
+    ShardSplit,
     /// Nothing was changed.
     #[error("the name is not an alias")]
     NotAnAlias,

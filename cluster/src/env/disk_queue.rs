@@ -21,11 +21,11 @@ use std::mem::{replace, take};
 use std::ops::Range;
 
 use bytes::Bytes;
-use pawl_proto::{AppliedSummary, Record, StoreId, record};
+use pawl_proto::{Record, StoreId, record};
 
 use super::stall::StallDetector;
 use crate::storage::{
-    CapturedState, DiskEvent, JournalJob, JournalSize, JournalTicket, MaintenanceJob, RowValue,
+    CapturedState, DiskEvent, JournalJob, JournalSize, JournalTicket, MaintenanceJob, StoreWrite,
     TableJob, TableTicket,
 };
 use crate::timing::{DISK_POLL_INTERVAL, TABLE_FLUSH_INTERVAL, Ticks};
@@ -65,6 +65,7 @@ pub(crate) struct DiskQueue {
     synced: JournalTicket,
     table_issued: TableTicket,
     table_written: TableTicket,
+    background_write: TableTicket,
     /// Whether the table has been written to since its last sync was requested.
     is_table_dirty: bool,
     jobs: DiskJobs,
@@ -100,17 +101,27 @@ impl DiskQueue {
         ticket <= self.synced
     }
 
-    /// Writes rows and their summary to the table, where they can be read but are not yet durable.
-    pub fn write_rows(
-        &mut self,
-        store: StoreId,
-        rows: Vec<(Bytes, RowValue)>,
-        summary: AppliedSummary,
-    ) -> TableTicket {
+    /// Writes rows to the table atomically. They can then be read, but are not yet durable.
+    pub fn write_rows(&mut self, writes: Vec<StoreWrite>) -> TableTicket {
         self.table_issued.0 += 1;
         self.is_table_dirty = true;
-        self.jobs.table.push(TableJob::Write { ticket: self.table_issued, store, rows, summary });
+        self.jobs.table.push(TableJob::Write(self.table_issued, writes));
         self.table_issued
+    }
+
+    /// Like [`Self::write_rows`], for work that no request waits for.
+    pub fn write_rows_in_background(&mut self, writes: Vec<StoreWrite>) {
+        self.background_write = self.write_rows(writes);
+    }
+
+    /// Whether a background write is in progress. Callers wait for it before they start another.
+    pub fn has_background_write(&self) -> bool {
+        !self.is_written(self.background_write)
+    }
+
+    /// Removes a range of a store's rows, before any later write.
+    pub fn discard_rows(&mut self, store: StoreId, keys: Range<Bytes>) {
+        self.jobs.table.push(TableJob::DiscardRows(store, keys));
     }
 
     /// Replaces a damaged row, if the value matches its checksum.

@@ -58,6 +58,7 @@ use crate::document::ScriptCache;
 use crate::limits::Sizes;
 use crate::storage::Table;
 use crate::timing::Ticks;
+use crate::wall_clock::TimeBounds;
 
 /// The output of a turn, for the engine to carry out.
 #[derive(Debug, Default)]
@@ -82,6 +83,8 @@ pub(crate) struct Env {
     pub is_tick: bool,
     /// [Unix time](crate::wall_clock), for values that users see. Nothing else may depend on it.
     pub wall_ms: u64,
+    /// Bounds on the Unix time, for the expiry of documents.
+    pub time_bounds: TimeBounds,
     pub wants_another_turn: bool,
     pub sizes: Sizes,
     pub budgets: MemoryBudgets,
@@ -113,6 +116,7 @@ impl Env {
             turn: 0,
             is_tick: false,
             wall_ms: 0,
+            time_bounds: TimeBounds::default(),
             wants_another_turn: false,
             sizes,
             budgets: MemoryBudgets::default(),

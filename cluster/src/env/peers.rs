@@ -151,13 +151,6 @@ impl Peers {
         self.last_heartbeat(node).map_or(0, |heartbeat| heartbeat.durable_applied_index)
     }
 
-    /// The wall clocks in the heartbeats that have arrived since the last tick.
-    pub fn fresh_wall_clocks(&self) -> impl Iterator<Item = (NodeId, u64)> {
-        let is_fresh = |peer: &Peer| peer.heard_at.is_some_and(|at| self.now - at <= Ticks(1));
-        let fresh = self.others.iter().filter(move |(_, peer)| is_fresh(peer));
-        fresh.filter_map(|(node, peer)| Some((*node, peer.last_heartbeat.wall_ms?)))
-    }
-
     /// The template for the heartbeats that this node sends.
     pub(crate) fn own_heartbeat_mut(&mut self) -> &mut Heartbeat {
         &mut self.own_heartbeat

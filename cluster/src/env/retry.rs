@@ -99,7 +99,7 @@ impl ResendTimer {
 }
 
 /// Decides when a request times out, and what its client may then be told.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct RequestDeadline {
     at: Ticks,
     was_sent: bool,

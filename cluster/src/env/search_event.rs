@@ -38,6 +38,13 @@ pub(crate) enum SearchEvent {
         changes: Vec<RowChange>,
         point: SeqNo,
     },
+    /// Index a shard that a split is building, as if searches were waiting for it. Drop `handle` once
+    /// little is left to index.
+    CatchUp {
+        partition: PartitionId,
+        parent: PartitionId,
+        handle: Arc<()>,
+    },
     /// A copy has been removed, or is being rebuilt.
     CopyClosed(PartitionId),
     /// An index's lock documents, as they are at `point`.

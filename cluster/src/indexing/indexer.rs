@@ -40,8 +40,7 @@ use pawl_proto::{
 use pawl_search::{BuildResult, Error, IndexSnapshot, LogCoverage, Mapping};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Shared;
-use super::backlog::Backlog;
+use super::backlog::{Backlog, BuildMode};
 use super::merge_scheduler::{MergeResult, MergeScheduler};
 use super::row_cursor::{RowCursor, RowSource};
 use super::segment_store::SegmentStore;
@@ -49,7 +48,9 @@ use super::shortage::SpaceShortage;
 use super::snapshots::PublishedSnapshot;
 use super::space::{OutOfSpace, WritePriority};
 use super::throttle::ThrottlePermit;
+use super::{Shared, remap};
 use crate::counters::Counter;
+use crate::metadata::Catalog;
 use crate::timing::{INDEXING_RETRY_INTERVAL, PRIMARY_INDEXING_DELAY, REPLICA_INDEXING_DELAY};
 
 struct Indexer {
@@ -97,42 +98,61 @@ pub(super) async fn run(
     backlog: Arc<Backlog>,
     shared: Arc<Shared>,
 ) {
-    let store = if let RowSource::Store(store) = backlog.source() { Some(store) } else { None };
-    let mut indexer = Indexer {
-        partition,
-        segment_store: SegmentStore::new(store, backlog.waker(), shared.clone()),
-        merge_scheduler: MergeScheduler::new(shared.clone(), backlog.clone()),
-        backlog,
-        shared,
-        snapshot: IndexSnapshot::default(),
-        mapping: Arc::default(),
-        point: None,
-        horizon: SeqNo(0),
-        transactions: TransactionProgress::default(),
-        cursor: RowCursor::default(),
-        refresh_start: Instant::now(),
-        shortage: None,
-        next_repair: Instant::now(),
-    };
-
+    let mut indexer = Indexer::new(partition, backlog, shared);
     indexer.load(pending).await;
     indexer.await_first_use().await;
-    loop {
-        match indexer.wait_and_refresh().await {
-            Ok(()) => {}
-            Err(StopReason::Closed) => break,
-            Err(StopReason::Failed(error)) => {
-                tracing::error!(?partition, %error, "indexing failed; rebuilding the search index");
-                indexer.clear().await;
-                indexer.cursor.start_scan();
-                sleep(INDEXING_RETRY_INTERVAL).await;
-            }
-        }
-    }
-    indexer.clear().await;
+    indexer.run().await;
+}
+
+/// Runs the indexer of a [successor](super::remap), which starts with no segments.
+pub(super) async fn run_successor(
+    partition: PartitionId,
+    backlog: Arc<Backlog>,
+    shared: Arc<Shared>,
+) {
+    backlog.segment_numbers.subscribe().wait_for(Option::is_some).await.ok();
+    backlog.request_scan();
+    Indexer::new(partition, backlog, shared).run().await;
 }
 
 impl Indexer {
+    fn new(partition: PartitionId, backlog: Arc<Backlog>, shared: Arc<Shared>) -> Self {
+        let store = if let RowSource::Store(store) = backlog.source() { Some(store) } else { None };
+        let numbers = backlog.segment_numbers.clone();
+        Self {
+            partition,
+            segment_store: SegmentStore::new(store, numbers, backlog.waker(), shared.clone()),
+            merge_scheduler: MergeScheduler::new(shared.clone(), backlog.clone()),
+            backlog,
+            shared,
+            snapshot: IndexSnapshot::default(),
+            mapping: Arc::default(),
+            point: None,
+            horizon: SeqNo(0),
+            transactions: TransactionProgress::default(),
+            cursor: RowCursor::default(),
+            refresh_start: Instant::now(),
+            shortage: None,
+            next_repair: Instant::now(),
+        }
+    }
+
+    async fn run(mut self) {
+        loop {
+            match self.wait_and_refresh().await {
+                Ok(()) => {}
+                Err(StopReason::Closed) => break,
+                Err(StopReason::Failed(error)) => {
+                    tracing::error!(partition = ?self.partition, %error, "indexing failed; rebuilding the search index");
+                    self.clear().await;
+                    self.cursor.start_scan();
+                    sleep(INDEXING_RETRY_INTERVAL).await;
+                }
+            }
+        }
+        self.clear().await;
+    }
+
     /// Resumes from the checkpoint if possible. Otherwise requests a scan.
     async fn load(&mut self, pending: Range<SeqNo>) {
         let coverage;
@@ -373,20 +393,23 @@ impl Indexer {
     /// Adds a segment with these documents to the snapshot. During a shortage, records them as
     /// skipped instead.
     async fn index(&mut self, documents: Arc<[StoredDocument]>) -> Result<(), StopReason> {
+        self.check_fit(&documents).await?;
         while !documents.is_empty() && self.shortage.is_none() {
+            let build = match self.backlog.build_mode() {
+                BuildMode::WithoutNewFields => pawl_search::build_without_new_fields,
+                BuildMode::Lenient | BuildMode::Strict => pawl_search::build,
+            };
             let documents = documents.clone();
             let mapping = self.mapping.clone();
             let count = documents.len();
             let files = self.segment_store.files().clone();
             let number = self.segment_store.next_segment_number();
             let priority = self.priority();
-            let built = self.shared.index_pool.run(move || {
-                match pawl_search::build(&documents, &mapping)? {
-                    BuildResult::Segment(bytes) => {
-                        files.create_segment(number, &bytes, priority).map(Ok)
-                    }
-                    BuildResult::NewFields(fields) => Ok(Err(fields)),
+            let built = self.shared.index_pool.run(move || match build(&documents, &mapping)? {
+                BuildResult::Segment(bytes) => {
+                    files.create_segment(number, &bytes, priority).map(Ok)
                 }
+                BuildResult::NewFields(fields) => Ok(Err(fields)),
             });
 
             // If the documents have fields that the mapping lacks, add those and build again.
@@ -406,6 +429,20 @@ impl Indexer {
             shortage.skip(&documents, &self.shared.skipped_key_budget);
         }
         Ok(())
+    }
+
+    /// Fails the remap, if this indexer checks the documents for one and any does not fit.
+    async fn check_fit(&mut self, documents: &Arc<[StoredDocument]>) -> Result<(), StopReason> {
+        if self.backlog.build_mode() != BuildMode::Strict {
+            return Ok(());
+        }
+        let documents = documents.clone();
+        let mapping = self.mapping.clone();
+        let misfit =
+            self.shared.index_pool.run(move || Ok(remap::find_misfit(&documents, &mapping)));
+        let Some(failure) = misfit.await? else { return Ok(()) };
+        self.backlog.fail(failure);
+        Err(StopReason::Closed)
     }
 
     /// Enters a shortage. Neither the published snapshot nor the checkpoint will be replaced soon,
@@ -461,10 +498,8 @@ impl Indexer {
         while Arc::ptr_eq(&self.mapping, &self.current_mapping()?) {
             let client = &self.shared.client;
             let change = Change::InferFields(request.clone());
-            let is_new = |catalog: &crate::metadata::Catalog| {
-                catalog
-                    .mapping(self.partition.index)
-                    .is_none_or(|it| !Arc::ptr_eq(it, &self.mapping))
+            let is_new = |catalog: &Catalog| {
+                self.backlog.mapping_in(catalog).is_none_or(|it| !Arc::ptr_eq(&it, &self.mapping))
             };
             // Watch the catalog instead of waiting for the acknowledgement, which can take much
             // longer. The sleep limits the rate of retries.
@@ -478,8 +513,7 @@ impl Indexer {
     }
 
     fn current_mapping(&self) -> Result<Arc<Mapping>, StopReason> {
-        let mapping = self.shared.client.catalog().mapping(self.partition.index).cloned();
-        mapping.filter(|_| !self.backlog.is_closed()).ok_or(StopReason::Closed)
+        self.backlog.mapping().filter(|_| !self.backlog.is_closed()).ok_or(StopReason::Closed)
     }
 
     /// Switches to the index's current mapping. Drops the segments that are incompatible with it,
@@ -548,7 +582,11 @@ impl Indexer {
         if let Some(point) = self.point {
             assert!(self.shortage.is_none(), "an incomplete snapshot is never published");
             self.end_stall();
-            self.segment_store.mark_dirty(&self.snapshot);
+
+            // A store has one checkpoint, and that belongs to the index that searches use.
+            if !self.backlog.is_successor() {
+                self.segment_store.mark_dirty(&self.snapshot);
+            }
             self.backlog.publish(PublishedSnapshot {
                 snapshot: self.snapshot.clone(),
                 point,

@@ -60,6 +60,7 @@
 //! | [`indexer`], [`row_cursor`]    | The indexing task, and how it reads rows.        |
 //! | [`merge_scheduler`]            | Chooses and runs segment merges.                 |
 //! | [`forced_merges`]              | The merges that clients have asked for.          |
+//! | [`remap`]                      | Indexing for a new mapping, beside the old one.  |
 //! | [`snapshots`]                  | Chooses the snapshot for a search.               |
 //! | [`serve`], [`contexts`]        | Executes searches, and keeps their contexts.     |
 //! | [`segment_store`]              | Checkpoints, and the lifetime of files.          |
@@ -77,6 +78,7 @@ mod forced_merges;
 mod indexer;
 mod merge_scheduler;
 mod pool;
+mod remap;
 mod row_cursor;
 mod scrubber;
 mod segment_file;
@@ -196,6 +198,7 @@ impl SearchService {
         tasks.spawn(contexts::expire(shared.clone()).map(|()| None));
         tasks.spawn(space::monitor(shared.clone()).map(|()| None));
         tasks.spawn(scrubber::run(shared.clone()).map(|()| None));
+        tasks.spawn(remap::coordinate(shared.client.clone()).map(|()| None));
         Ok(Self { shared, backlogs: BTreeMap::new(), in_flight: BTreeSet::new(), tasks })
     }
 
@@ -217,6 +220,22 @@ impl SearchService {
                 self.shared.throttle.activity.fetch_add(1, Relaxed);
                 self.backlogs.get(&partition).inspect(|backlog| backlog.add(&changes, point));
             }
+            SearchEvent::CatchUp { partition, parent, handle } => {
+                // An index with a disabled mapping is indexed only once it has been searched.
+                let catalog = self.shared.client.catalog();
+                let is_searched =
+                    catalog.mapping(partition.index).is_some_and(|it| !it.is_disabled())
+                        || self.backlogs.get(&parent).is_some_and(|it| it.latest().is_some());
+                if let Some(backlog) =
+                    self.backlogs.get(&partition).filter(|_| is_searched).cloned()
+                {
+                    self.tasks.spawn(async move {
+                        backlog.catch_up(SeqNo(0)).await;
+                        drop(handle);
+                        None
+                    });
+                }
+            }
             SearchEvent::CopyClosed(partition) => {
                 drop(self.backlogs.remove(&partition).inspect(|it| it.close()))
             }
@@ -228,13 +247,21 @@ impl SearchService {
         }
     }
 
-    /// Closes the lock document indexers of indices that have been deleted.
+    /// Closes the lock document indexers of indices that have been deleted, and acts on the end of
+    /// remaps.
     pub fn on_catalog_changed(&mut self) {
         let catalog = self.shared.client.catalog();
         let is_gone = |partition: &PartitionId, _: &mut _| {
             partition.shard.is_none() && catalog.index(partition.index).is_none()
         };
         self.backlogs.extract_if(.., is_gone).for_each(|(_, backlog)| backlog.close());
+
+        for (partition, backlog) in &mut self.backlogs {
+            if let Some(successor) = backlog.end_remap() {
+                self.shared.scrubber.add(*partition, &successor);
+                *backlog = successor;
+            }
+        }
     }
 
     /// Waits for the next finished search, and returns its reply and the node to send it to.
@@ -256,7 +283,8 @@ impl SearchService {
         pending: Range<SeqNo>,
     ) -> &Backlog {
         self.backlogs.entry(partition).or_insert_with(|| {
-            let backlog = Arc::new(Backlog::new(source, pending.start, self.shared.clone()));
+            let backlog =
+                Arc::new(Backlog::new(partition.index, source, pending.start, self.shared.clone()));
             let indexer = indexer::run(partition, pending, backlog.clone(), self.shared.clone());
             self.tasks.spawn(indexer.map(|()| None));
             self.shared.scrubber.add(partition, &backlog);

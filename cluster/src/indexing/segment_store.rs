@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use pawl_proto::{SeqNo, StoreId};
 use pawl_search::{IndexSnapshot, LogCoverage, Segment};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::Shared;
@@ -21,12 +21,16 @@ use super::files::{CopyFiles, LoadedFiles, NewSegment};
 use super::segment_file::SegmentFile;
 use crate::timing::MIN_INDEX_CHECKPOINT_INTERVAL;
 
+/// The number of a store's latest segment, which a backlog and its successor share. It is `None` until
+/// the store's files have been listed.
+pub(super) type SegmentNumbers = watch::Sender<Option<u64>>;
+
 pub(super) struct SegmentStore {
     shared: Arc<Shared>,
     files: CopyFiles,
     /// The files that the snapshot or the checkpoint needs, by segment number.
     live_files: BTreeMap<u64, Arc<SegmentFile>>,
-    last_number: u64,
+    numbers: SegmentNumbers,
     /// The segments that the checkpoint refers to.
     checkpointed: BTreeSet<u64>,
     /// Whether the checkpoint needs to be rewritten.
@@ -37,12 +41,17 @@ pub(super) struct SegmentStore {
 impl SegmentStore {
     /// If `store` is `None`, nothing is written to disk. `on_damage` is notified when a file is
     /// found to be damaged.
-    pub fn new(store: Option<StoreId>, on_damage: Arc<Notify>, shared: Arc<Shared>) -> Self {
+    pub fn new(
+        store: Option<StoreId>,
+        numbers: SegmentNumbers,
+        on_damage: Arc<Notify>,
+        shared: Arc<Shared>,
+    ) -> Self {
         Self {
             files: CopyFiles { storage: shared.storage.clone(), store, on_damage },
             shared,
             live_files: BTreeMap::new(),
-            last_number: 0,
+            numbers,
             checkpointed: BTreeSet::new(),
             is_dirty: false,
             next_checkpoint: Instant::now(),
@@ -84,7 +93,7 @@ impl SegmentStore {
         self.live_files = live_files;
         self.checkpointed =
             resumed.iter().flat_map(|(snapshot, _)| snapshot.segment_names()).collect();
-        self.last_number = self.checkpointed.last().copied().unwrap_or(0).max(last_number);
+        self.numbers.send_replace(self.checkpointed.last().copied().max(Some(last_number)));
         resumed.map_or((all_segments, None), |(snapshot, coverage)| (snapshot, Some(coverage)))
     }
 
@@ -94,8 +103,12 @@ impl SegmentStore {
 
     /// Allocates the number of a new segment.
     pub fn next_segment_number(&mut self) -> u64 {
-        self.last_number += 1;
-        self.last_number
+        let mut next = 0;
+        self.numbers.send_modify(|last| {
+            next = last.expect("the files are listed before any is written") + 1;
+            *last = Some(next);
+        });
+        next
     }
 
     /// Retains the file of a segment that is about to be added to the snapshot.

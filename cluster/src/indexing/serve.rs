@@ -15,10 +15,10 @@ use pawl_search::ParsedSearch;
 use prost::Message;
 use tokio::time::{sleep, timeout};
 
-use super::Shared;
 use super::backlog::Backlog;
 use super::contexts::ContextKind;
 use super::snapshots::PublishedSnapshot;
+use super::{Shared, remap};
 use crate::counters::Counter;
 use crate::env::ShardSearch;
 use crate::limits::{
@@ -70,12 +70,18 @@ pub(super) fn failure_result(cause: Cause, kind: &str, reason: String) -> Search
 async fn search(
     request: &mut ShardSearch,
     backlog: Option<&Backlog>,
-    shared: &Shared,
+    shared: &Arc<Shared>,
 ) -> Option<SearchResult> {
     let handle = request.handle.take();
     let ShardSearch { search, point, may_lag, cut, .. } = &*request;
     let partition = request.reply.partition;
     let keep_alive = Duration::from_millis(search.keep_alive_ms());
+
+    // This takes long and searches nothing, so transactions need not wait for it.
+    if let Some(Phase::PrepareRemap(id)) = search.phase {
+        drop(handle);
+        return remap::prepare(partition, id, *point, backlog?, shared).await;
+    }
 
     // Use the snapshot of the request's context, or wait for one that is recent enough.
     let (published, scroll) = match search.context {
@@ -84,13 +90,13 @@ async fn search(
             None => return Some(context_missing(id, "")),
         },
         None => {
-            // First let this node's catalog catch up with the fields that the request requires.
-            let has_inferred_fields = |catalog: &crate::metadata::Catalog| {
+            // First let this node's catalog catch up with the mapping that the request requires.
+            let has_mapping = |catalog: &crate::metadata::Catalog| {
                 catalog
-                    .index(partition.index)
-                    .is_none_or(|it| it.inferred.len() >= search.inferred as usize)
+                    .mapping(partition.index)
+                    .is_none_or(|it| it.version() >= search.mapping_version)
             };
-            shared.client.wait_for_catalog_forever(has_inferred_fields).await;
+            shared.client.wait_for_catalog_forever(has_mapping).await;
             let mapping = || shared.client.catalog().mapping(partition.index).cloned();
 
             // A refresh has already been recorded by the primary, and a disabled mapping has no
@@ -108,7 +114,7 @@ async fn search(
             let backlog = backlog?;
             tokio::select! {
                 biased;
-                published = backlog.await_snapshot(*point, *may_lag, mapping) => (published?, None),
+                published = backlog.await_snapshot(*point, *may_lag) => (published?, None),
                 rejection = await_stall(backlog, search) => return Some(rejection),
             }
         }
@@ -157,12 +163,12 @@ async fn search(
         return Some(context_missing(id, ", because one of its search files was damaged"));
     }
 
-    let inferred = published.mapping.inferred_count() as u32;
+    let mapping_version = published.mapping.version();
     let result = match result {
         Ok(result) => open_context_if_needed(result, search, partition, published, backlog, shared),
         Err(error) => SearchResult { failure: Some(error.into()), ..SearchResult::default() },
     };
-    Some(SearchResult { inferred, ..result })
+    Some(SearchResult { mapping_version, ..result })
 }
 
 /// Returns a failure if indexing is stalled shortly before the search's timeout, so that the client

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::Shared;
 use super::backlog::Backlog;
 use super::row_cursor::RowSource;
-use crate::storage::{Store, Table};
+use crate::storage::{Store, Table, key};
 
 /// Asks the operating system about the node's process. It may block.
 pub type ProcessProbe = Arc<dyn Fn() -> ProcessUsage + Send + Sync>;
@@ -76,12 +76,14 @@ pub(super) async fn report(
 ) -> SearchResult {
     let table = shared.table.clone();
     let probe = shared.process_probe.clone();
+    let blob_store = shared.storage.blob_store.clone();
     let measure = move || {
         let copies = backlogs.iter().map(|(partition, it)| copy_usage(*partition, it, &table));
         let copies = copies.collect::<Result<_, _>>()?;
         let listed = backlogs.iter().filter(|(it, _)| with_segments.contains(&it.index));
         let segments = listed.flat_map(|(partition, it)| segment_usage(*partition, it)).collect();
-        Ok(NodeUsage { copies, segments, process: probe.map(|probe| probe()) })
+        let free_bytes = blob_store.free_bytes().map_err(unreadable)?;
+        Ok(NodeUsage { copies, segments, free_bytes, process: probe.map(|probe| probe()) })
     };
     let result = SearchResult { node: shared.client.node_info().id, ..SearchResult::default() };
     match shared.search_pool.run(measure).await {
@@ -90,21 +92,30 @@ pub(super) async fn report(
     }
 }
 
+fn unreadable(error: std::io::Error) -> Error {
+    Error::Unreadable(error.to_string())
+}
+
 fn copy_usage(
     partition: PartitionId,
     backlog: &Backlog,
     table: &Table,
 ) -> Result<CopyUsage, Error> {
-    let table_bytes = match backlog.source() {
-        RowSource::Store(store) => Store::new(table, store)
-            .size_bytes()
-            .map_err(|error| Error::Unreadable(error.to_string()))?,
-        RowSource::Memory(_) => 0,
-    };
+    let mut table_bytes = 0;
+    let mut shared_bytes = 0;
+    if let RowSource::Store(store) = backlog.source() {
+        let store = Store::new(table, store);
+        table_bytes = store.size_bytes().map_err(unreadable)?;
+        for keys in key::unrouted_rows() {
+            shared_bytes += store.range_bytes(&keys).map_err(unreadable)?;
+        }
+    }
+
     let Meters { queries, fetches, scrolls, refreshes, merges } = &backlog.meters;
     let mut usage = CopyUsage {
         partition,
         table_bytes,
+        shared_bytes,
         queries: *queries.activity(),
         fetches: *fetches.activity(),
         scrolls: *scrolls.activity(),

@@ -207,15 +207,16 @@ impl LockDocumentPartitions {
 
         let (index, mapping) = state
             .catalog
-            .index_with_mapping(index)
+            .index_for_writes(index)
             .expect("partitions of deleted indices are dropped");
         let mut context = ExecContext {
             catalog: &state.catalog,
-            partition: PartitionId { index: index.id, shard: None },
+            partition: PartitionId::lock_documents(index.id),
             index,
             mapping,
             log,
             rows: &table.rows,
+            applied_feed: None,
             rounds,
             // Clients see a lock document's state only once it is committed, so they never see a
             // sequence number reused. Every stamp can therefore have the same term.
@@ -237,7 +238,7 @@ impl LockDocumentPartitions {
         // newer state of the document.
         if env.is_tick && !state.catalog.is_restoring {
             expirer.delete_expired(executor, &mut context, env)?;
-            executor.tick(&mut context, env)?;
+            executor.tick(&mut context, budget, env)?;
         }
         backlog.set(log.backlog_bytes());
 

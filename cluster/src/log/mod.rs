@@ -19,9 +19,11 @@
 //! | [`term_history`] | Where each term began, which decides what a failover truncates. |
 //! | [`sessions`] | [`ClientSessions`], which deduplicate retries, and [`AppliedState`]. |
 //! | [`transactions`] | The hold and the last batch of transactions, as the entries record them. |
+//! | [`feed`] | The records of the change feed, as the entries produce them. |
 //! | [`outcomes`] | The compact map in which a session keeps its outcomes. |
 
 mod entries;
+pub(crate) mod feed;
 mod outcomes;
 mod overlay;
 mod sessions;

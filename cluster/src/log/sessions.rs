@@ -15,12 +15,12 @@
 use std::collections::BTreeMap;
 
 use pawl_proto::{
-    AppliedSummary, Entry, Incarnation, NodeId, Outcome, RequestOrigin, RequestOutcome, SeqNo,
-    SessionOutcomes, Term, TransactionState,
+    AppliedSummary, Entry, FeedState, Incarnation, NodeId, Outcome, RequestOrigin, RequestOutcome,
+    RowChange, SeqNo, SessionOutcomes, Term, TransactionState,
 };
 
 use super::outcomes::OutcomeMap;
-use super::transactions;
+use super::{feed, transactions};
 
 /// Later than any real incarnation. It marks a session that is closed for good.
 const LAST_INCARNATION: Incarnation = Incarnation(u64::MAX);
@@ -160,10 +160,13 @@ pub(crate) struct AppliedState {
     /// The latest reading of the retention clock that an applied entry has recorded.
     pub retention_ms: Option<u64>,
     pub transactions: TransactionState,
+    /// `None` while the change feed is off.
+    pub feed: Option<FeedState>,
 }
 
 impl AppliedState {
-    pub fn apply(&mut self, entry: &Entry) {
+    /// Applies the next entry. Returns its record for the change feed, which must be stored too.
+    pub fn apply(&mut self, entry: &Entry) -> Option<RowChange> {
         assert_eq!(entry.stamp.seq_no, self.applied, "entries are applied in order");
         assert!(self.last_term <= Some(entry.stamp.term), "terms never decrease along a log");
         self.applied = self.applied.next();
@@ -172,6 +175,7 @@ impl AppliedState {
         self.sessions.record_entry(entry);
         self.retention_ms = entry.retention_ms.or(self.retention_ms);
         transactions::record_entry(&mut self.transactions, entry);
+        feed::record_entry(&mut self.feed, entry)
     }
 
     pub fn summary(&self) -> AppliedSummary {
@@ -181,6 +185,8 @@ impl AppliedState {
             sessions: self.sessions.to_proto(),
             last_term: self.last_term,
             is_partial: None,
+            split: None,
+            feed: self.feed,
             retention_ms: self.retention_ms,
             transactions: Some(self.transactions.clone()).filter(|it| *it != Default::default()),
         }
@@ -198,6 +204,7 @@ impl From<&AppliedSummary> for AppliedState {
             last_term: summary.last_term,
             retention_ms: summary.retention_ms,
             transactions: summary.transactions.clone().unwrap_or_default(),
+            feed: summary.feed,
         }
     }
 }

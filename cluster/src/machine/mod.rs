@@ -123,6 +123,8 @@ pub(crate) struct Machine {
     /// that stores that incarnation.
     later_incarnation: Option<JournalTicket>,
     clock_offsets: ClockOffsets,
+    /// The wall clocks in the heartbeats that have arrived since the last turn.
+    new_wall_clocks: Vec<(NodeId, u64)>,
     peer_clocks: PeerClocks,
 }
 
@@ -152,6 +154,7 @@ impl Machine {
             hand_over: None,
             later_incarnation: None,
             clock_offsets: ClockOffsets::default(),
+            new_wall_clocks: Vec::new(),
             peer_clocks: PeerClocks::default(),
             env,
         })
@@ -257,16 +260,24 @@ impl Machine {
         {
             self.checkpoint();
         }
-        Ok(self.env.take_effects())
+        let mut effects = self.env.take_effects();
+        for (_, message) in &mut effects.messages {
+            if let Kind::Heartbeat(heartbeat) = message {
+                heartbeat.wall_ms = Some(time.wall_ms);
+            }
+        }
+        Ok(effects)
     }
 
     /// Sets this turn's wall clock time, [corrected](crate::wall_clock) by the peers' clocks.
     fn update_clocks(&mut self, own: ClockReading) {
-        self.env.peers.own_heartbeat_mut().wall_ms = Some(own.wall_ms);
+        for (node, wall_ms) in self.new_wall_clocks.drain(..) {
+            self.clock_offsets.record(node, wall_ms, own.monotonic_ms);
+        }
         if self.env.is_tick {
-            let wall_clocks = self.env.peers.fresh_wall_clocks();
-            self.peer_clocks =
-                self.clock_offsets.update(wall_clocks, own.monotonic_ms, self.env.now);
+            let members = &self.consensus.state.catalog.members;
+            self.clock_offsets.tick(self.env.now, |node| members.contains_key(&node));
+            self.peer_clocks = self.clock_offsets.peer_clocks();
             if let Some(others_ms) = self.peer_clocks.peer_time_if_skewed(own)
                 && self.env.now.is_multiple_of(CLOCK_WARNING_INTERVAL)
             {
@@ -278,6 +289,7 @@ impl Machine {
             }
         }
         self.env.wall_ms = self.peer_clocks.corrected(own);
+        self.env.time_bounds = self.clock_offsets.bounds(own);
     }
 
     /// Makes one pass over the components.
@@ -380,6 +392,9 @@ impl Machine {
         let incarnation = heartbeat.incarnation;
         let is_current = heartbeat.your_incarnation == self.env.incarnation;
         let raft = heartbeat.raft;
+        if self.catalog().members.contains_key(&from) {
+            self.new_wall_clocks.extend(heartbeat.wall_ms.map(|wall_ms| (from, wall_ms)));
+        }
         self.env.on_heartbeat(from, heartbeat);
 
         // A restarted node decides from its peers' Raft status when it may vote again, so the

@@ -1,4 +1,4 @@
-//! Applies clients' changes to the catalog: indices, settings, mappings and stored scripts.
+//! Applies clients' changes to the catalog: indices, settings, inferred fields and stored scripts.
 //!
 //! Other changes, such as those to aliases, templates and accounts, are dispatched to their own
 //! files.
@@ -8,12 +8,12 @@ use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{
     Conflict, CreateIndex, Empty, Index, IndexId, InferFields, MetadataChanged, NodeId, NodeSet,
-    Outcome, PendingDeletion, ReplaceMapping, SearchFailure, ShardConfig, UpdateSettings,
+    Outcome, PendingDeletion, SearchFailure, ShardConfig, UpdateSettings,
 };
 
 use super::{
     Catalog, FIRST_TERM, Leases, NodeLoad, accounts, aliases, cluster_settings, index_settings,
-    members, restore, templates,
+    members, remap, restore, split, templates,
 };
 use crate::document::blocks;
 use crate::limits::MAX_CLUSTER_SHARDS;
@@ -54,8 +54,9 @@ pub(crate) fn apply(
             let allowed = catalog.index(id).map_or(Ok(()), blocks::check_deletion);
             allowed.and_then(|()| delete_index(catalog, id, raft_index))
         }
-        Some(Change::UpdateSettings(update)) => update_settings(catalog, update),
-        Some(Change::ReplaceMapping(replace)) => replace_mapping(catalog, replace),
+        Some(Change::UpdateSettings(update)) => update_settings(catalog, update, raft_index),
+        Some(Change::ReplaceMapping(replace)) => remap::begin(catalog, replace, raft_index),
+        Some(Change::EndRemap(end)) => remap::end(catalog, end),
         Some(Change::InferFields(fields)) => infer_fields(catalog, fields),
         Some(Change::Aliases(changes)) => aliases::apply_changes(catalog, changes, raft_index),
         Some(Change::Templates(changes)) => templates::apply_changes(catalog, changes),
@@ -97,7 +98,7 @@ fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason
     if shards == 0 || catalog.non_leaving_members().next().is_none() {
         return Err(Reason::Malformed("an index needs at least one shard and one node".into()));
     }
-    if catalog.shards().count() + shards as usize > MAX_CLUSTER_SHARDS {
+    if catalog.planned_shards() + shards as usize > MAX_CLUSTER_SHARDS {
         return Err(Reason::TooManyShards(MAX_CLUSTER_SHARDS as u64));
     }
     cluster_settings::check_new_index(catalog, &index, shards)?;
@@ -106,6 +107,14 @@ fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason
     let copies = catalog.target_copies(&index);
     index.shards = (0..shards).map(|_| new_shard(catalog, copies, &avoid, &mut load)).collect();
     index.first_term = catalog.first_term;
+
+    // An index from a backup starts with the shards and the fields that it had then, and without
+    // their past.
+    index.mapping = Catalog::declared_fields(&index).clone();
+    index.remap = None;
+    index.ended_remap = None;
+    index.split = None;
+    index.completed_splits.clear();
     let id = index.id;
     let replaced = rollover.as_ref().and_then(|it| aliases::retire_write_index(catalog, it));
     catalog.insert_index(index);
@@ -167,19 +176,6 @@ pub(super) fn delete_index(
     Ok(())
 }
 
-/// Replaces the declared mapping, unless the fields have changed since the proposer checked it.
-fn replace_mapping(catalog: &mut Catalog, replace: ReplaceMapping) -> Result<(), Reason> {
-    let index = catalog.indices.get_mut(&replace.index).ok_or(NOT_FOUND)?;
-    blocks::check_metadata_change(index)?;
-    let Index { mapping, inferred, .. } = index;
-    if *mapping != replace.old || replace.inferred.is_some_and(|it| it as usize != inferred.len()) {
-        return Err(Reason::Conflict(Conflict::default()));
-    }
-    *mapping = replace.new;
-    catalog.reload_mapping(replace.index);
-    Ok(())
-}
-
 /// Appends inferred fields, unless others have been added since the proposer inferred them.
 pub(super) fn infer_fields(
     catalog: &mut Catalog,
@@ -194,14 +190,21 @@ pub(super) fn infer_fields(
     Ok(())
 }
 
-fn update_settings(catalog: &mut Catalog, update: UpdateSettings) -> Result<(), Reason> {
-    let UpdateSettings { index: id, names, values } = update;
-    let index = catalog.indices.get_mut(&id).ok_or(NOT_FOUND)?;
+fn update_settings(
+    catalog: &mut Catalog,
+    update: UpdateSettings,
+    raft_index: u64,
+) -> Result<(), Reason> {
+    let UpdateSettings { index: id, names, values, shard_count } = update;
+    let index = catalog.index(id).ok_or(NOT_FOUND)?;
     blocks::check_settings_change(index, &names)?;
+    shard_count.map_or(Ok(()), |count| catalog.check_shard_count(index, count.shards))?;
     let mut settings = index.settings.clone();
     index_settings::overlay(&mut settings, &names, &values);
     index_settings::check_size(&settings)?;
+    let index = catalog.indices.get_mut(&id).ok_or(NOT_FOUND)?;
     index.settings = settings;
+    shard_count.into_iter().for_each(|count| split::set_shard_count(index, count, raft_index));
     catalog.reload_mapping(id);
     Ok(())
 }

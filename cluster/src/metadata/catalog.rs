@@ -9,6 +9,7 @@ use pawl_proto::{
 };
 use pawl_search::Mapping;
 
+use super::remap::IndexMappings;
 use crate::document::shard_of;
 use crate::limits::DEFAULT_COPIES;
 
@@ -50,7 +51,7 @@ pub struct Catalog {
     pub(super) names: BTreeMap<String, IndexId>,
     /// This and `mappings` are derived from `indices`, for fast lookup.
     pub(super) aliases: BTreeMap<String, Vec<IndexId>>,
-    pub(super) mappings: BTreeMap<IndexId, Arc<Mapping>>,
+    pub(super) mappings: BTreeMap<IndexId, IndexMappings>,
     pub(crate) last_copy: CopyId,
 }
 
@@ -68,14 +69,14 @@ impl Catalog {
         self.indices.get(&id)
     }
 
-    /// The mapping of an index. The same `Arc` is returned until its fields or settings change.
-    pub fn mapping(&self, id: IndexId) -> Option<&Arc<Mapping>> {
-        self.mappings.get(&id)
-    }
-
-    /// An index with its mapping.
+    /// An index with the mapping by which it is searched.
     pub fn index_with_mapping(&self, id: IndexId) -> Option<(&Index, &Mapping)> {
         Some((self.index(id)?, self.mapping(id)?))
+    }
+
+    /// An index with the mapping against which its writes are checked.
+    pub(crate) fn index_for_writes(&self, id: IndexId) -> Option<(&Index, &Mapping)> {
+        Some((self.index(id)?, self.write_mapping(id)?))
     }
 
     /// The index with this name.
@@ -110,20 +111,42 @@ impl Catalog {
         let is_lock = index.settings.lock_documents
             || self.lock_types.iter().any(|it| it == doc_type)
             || doc_type == Self::INTERNAL_LOCK_TYPE;
-        let shard = (!is_lock).then(|| shard_of(routing, index.shards.len() as u32));
-        PartitionId { index: index.id, shard }
+        if is_lock {
+            PartitionId::lock_documents(index.id)
+        } else {
+            index.partition(shard_of(routing, index.shards.len() as u32))
+        }
     }
 
-    /// The configuration of a partition, if it is a shard and exists.
+    /// The configuration of a partition, if it is a shard that exists and has not been split.
     pub fn shard(&self, partition: PartitionId) -> Option<&ShardConfig> {
-        self.index(partition.index)?.shards.get(partition.shard? as usize)
+        let index = self.index(partition.index)?;
+        index
+            .shards
+            .get(partition.shard? as usize)
+            .filter(|_| partition.generation() == index.generation())
+    }
+
+    /// The partitions that now have the documents of `partition`: itself, unless it has been split.
+    pub fn successors(&self, partition: PartitionId) -> Vec<PartitionId> {
+        match self.index(partition.index).filter(|_| self.is_split(partition)) {
+            Some(index) => index.descendants(partition, index.generation()).collect(),
+            None => vec![partition],
+        }
+    }
+
+    /// Whether a shard has been replaced by a split.
+    pub fn is_split(&self, partition: PartitionId) -> bool {
+        self.index(partition.index).is_some_and(|index| index.split_end(partition).is_some())
     }
 
     /// Every shard of every index.
     pub fn shards(&self) -> impl Iterator<Item = (PartitionId, &Index, &ShardConfig)> {
         self.indices.values().flat_map(|index| {
-            let partitions = (0..).map(|shard| PartitionId { index: index.id, shard: Some(shard) });
-            partitions.zip(&index.shards).map(move |(partition, shard)| (partition, index, shard))
+            index
+                .partitions()
+                .zip(&index.shards)
+                .map(move |(partition, shard)| (partition, index, shard))
         })
     }
 
@@ -194,10 +217,7 @@ impl Catalog {
 
     /// Rebuilds an index's parsed mapping after its fields or settings have changed.
     pub(super) fn reload_mapping(&mut self, id: IndexId) {
-        let Index { mapping, inferred, settings, .. } = &self.indices[&id];
-        let mapping =
-            Mapping::new(mapping, inferred, pawl_search::SearchSettings::from_raw(&settings.raw));
-        self.mappings.insert(id, mapping.into());
+        self.mappings.insert(id, IndexMappings::new(&self.indices[&id]));
     }
 
     pub(crate) fn to_snapshot(&self) -> MetaSnapshot {

@@ -6,8 +6,8 @@ use pawl_proto::rejection::Reason;
 use pawl_proto::{ClusterSettingChanges, Configuration, Index, SettingChanges};
 use pawl_search::matches_pattern;
 
-use super::Catalog;
 use super::admin::invalid;
+use super::{Catalog, split};
 use crate::limits::MAX_CLUSTER_SETTING_BYTES;
 
 const ALLOCATION: &str = "cluster.routing.allocation.enable";
@@ -105,12 +105,16 @@ pub(super) fn check_new_index(catalog: &Catalog, index: &Index, shards: u32) -> 
 }
 
 /// Checks that a new index stays within `cluster.max_shards_per_node`, which counts replicas too.
-fn check_shards_per_node(catalog: &Catalog, index: &Index, shards: u32) -> Result<(), Reason> {
+pub(super) fn check_shards_per_node(
+    catalog: &Catalog,
+    index: &Index,
+    shards: u32,
+) -> Result<(), Reason> {
     let setting = catalog.cluster_setting("cluster.max_shards_per_node");
     let Some(per_node) = setting.and_then(|it| it.parse::<usize>().ok()) else { return Ok(()) };
     let limit = per_node.saturating_mul(catalog.non_leaving_members().count());
     let open: usize =
-        catalog.indices().map(|it| it.shards.len() * catalog.configured_copies(it)).sum();
+        catalog.indices().map(|it| split::planned_shards(it) * catalog.configured_copies(it)).sum();
     let added = shards as usize * catalog.configured_copies(index);
     if open + added > limit {
         let reason = format!(

@@ -38,7 +38,9 @@
 //! | `catalog.rs` | The [`Catalog`] and its lookups. |
 //! | `members.rs` | Joins, restarts and removals of members. |
 //! | `shard_config.rs` | Changes to a shard's primary, copies and in-sync set. |
-//! | `admin.rs` | Clients' changes: indices, settings, mappings and scripts. |
+//! | `split.rs` | The steps by which an index's shards are replaced with more. |
+//! | `remap.rs` | Changes of mapping, and the mappings that an index has meanwhile. |
+//! | `admin.rs` | Clients' changes: indices, settings, inferred fields and scripts. |
 //! | `aliases.rs`, `accounts.rs`, `restore.rs` | Clients' changes to aliases and accounts, and restores. |
 //! | `templates/` | Templates: their changes and checks, and the index that they compose. |
 //! | `cluster_settings.rs` | The cluster's settings, and what they allow. |
@@ -58,8 +60,10 @@ mod index_settings;
 pub(crate) mod leases;
 pub(crate) mod members;
 mod privileges;
+mod remap;
 mod restore;
 mod shard_config;
+mod split;
 mod state;
 mod templates;
 
@@ -71,4 +75,5 @@ pub(crate) use leases::{LeaseEvent, LeaseTable, Leases, NOT_HELD, list_page};
 pub(crate) use privileges::patterns_cover_locks;
 pub use privileges::{AccessTarget, Privileges, built_in_role};
 pub use restore::begin_restore;
+pub(crate) use split::child_primary;
 pub(crate) use state::{LockDocumentTable, MetaState};

@@ -14,7 +14,7 @@ use prost::{DecodeError, Message};
 use raft::eraftpb::{self, ConfState};
 
 use super::commands::{self, CommandError};
-use super::{Catalog, LeaseEvent, Leases, admin, members, shard_config};
+use super::{Catalog, LeaseEvent, Leases, admin, members, shard_config, split};
 use crate::log::{AppliedState, ClientSessions};
 use crate::storage::{self, RaftLog, StorageError};
 
@@ -77,6 +77,10 @@ impl MetaState {
             Some(Kind::InferFields(fields)) => {
                 drop(admin::infer_fields(self.catalog_mut(), fields))
             }
+            Some(Kind::SplitReport(report)) => {
+                split::record_report(self.catalog_mut(), report, entry.index)
+            }
+            Some(Kind::Unseal(unseal)) => split::unseal(self.catalog_mut(), unseal, entry.index),
             None => return Ok(Vec::new()),
         }
         Ok(self.leases.take_events())

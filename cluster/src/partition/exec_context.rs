@@ -4,16 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use pawl_proto::limit_reached::Limit;
+use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{
-    BatchId, Dump, Entry, HeldState, Index, IndexId, LimitReached, Operation, PartitionId,
-    RowChange, SeqNo, Stamp, Term, Transaction,
+    BatchId, Dump, Empty, Entry, FeedState, HeldState, Index, IndexId, LimitReached, Operation,
+    PartitionId, ReadChanges, RowChange, SeqNo, Stamp, Term, Transaction,
 };
 use pawl_script::limits::BYTES_PER_STEP;
 use pawl_search::Mapping;
 use prost::Message;
 
 use super::{LeadershipRounds, LockDocumentQuota, quota};
+use crate::counters::Counter;
+use crate::document::changes::{self, FeedSource};
 use crate::document::transaction::{self, Executed, TransactionContext, Workspace};
 use crate::document::{self, ExecResult, Initiator, OperationContext, PartitionKind, ScriptInputs};
 use crate::env::{Env, MemoryAllowance};
@@ -39,6 +42,8 @@ pub(crate) struct ExecContext<'a> {
     pub mapping: &'a Mapping,
     pub log: &'a mut Log,
     pub rows: &'a dyn RowReader,
+    /// The change feed as of the last entry that has gone to `rows`.
+    pub applied_feed: Option<FeedState>,
     pub rounds: &'a mut LeadershipRounds,
     /// The term in the stamps of new entries.
     pub term: Term,
@@ -60,9 +65,17 @@ impl ExecContext<'_> {
         if self.index.id == IndexId::INTERNAL { DiskSpace::Available } else { self.disk_space }
     }
 
-    /// Whether the backlog of unapplied entries is small enough to accept another write.
+    /// Whether the log can accept another write: its backlog of unapplied entries is small enough,
+    /// and it is not sealed.
     pub fn has_room(&self) -> bool {
-        self.log.backlog_bytes() < self.max_backlog_bytes()
+        self.log.backlog_bytes() < self.max_backlog_bytes() && !self.is_sealed()
+    }
+
+    /// Whether the shard is about to be replaced by a split. Its log then takes no entry, except the
+    /// one that ends a hold.
+    pub(super) fn is_sealed(&self) -> bool {
+        self.kind == PartitionKind::Shard
+            && self.index.split.as_ref().is_some_and(|it| it.is_sealed)
     }
 
     pub(super) fn max_backlog_bytes(&self) -> usize {
@@ -119,6 +132,7 @@ impl ExecContext<'_> {
             stamp: self.next_stamp(),
             initiator,
             now_ms: env.wall_ms,
+            ttl_start_ms: env.time_bounds.latest_ms,
             retention_ms,
             kind: self.kind,
             scripts: &mut env.scripts,
@@ -148,12 +162,31 @@ impl ExecContext<'_> {
         Ok((ExecResult::from_outcome(outcome), overlay.observed_point()))
     }
 
+    /// Like [`Self::execute`], for a page of the change feed, which starts at `start`.
+    pub(super) fn read_changes(
+        &self,
+        request: &ReadChanges,
+        start: Option<SeqNo>,
+        steps: &mut u64,
+        env: &Env,
+    ) -> storage::Result<(ExecResult, SeqNo)> {
+        let source = FeedSource { log: self.log, rows: self.rows, term: self.term, start };
+        let page = changes::read_page(request, &source);
+        let (outcome, read_bytes) = document::reject_if_lost(page, |reason| (reason.into(), 0))?;
+        *steps += (read_bytes / BYTES_PER_STEP) as u64;
+        if let Some(Kind::Changes(page)) = &outcome.kind {
+            env.counters.add(Counter::ChangesRead, page.changes.len());
+        }
+        Ok((ExecResult::from_outcome(outcome), self.log.end()))
+    }
+
     /// Like [`Self::execute`], for a transaction on this shard alone.
     pub(super) fn execute_transaction(
         &self,
         transaction: &Transaction,
         inputs: ScriptInputs,
         retention_ms: u64,
+        has_feed: bool,
         steps: &mut u64,
         env: &mut Env,
     ) -> storage::Result<(ExecResult, SeqNo)> {
@@ -161,8 +194,11 @@ impl ExecContext<'_> {
         if let Err(reason) = transaction::validate(transaction) {
             return rejected(reason);
         }
+
+        // The transaction was meant for a shard that has been split, and has no outcome from there.
+        // Its coordinating node will assign the items again.
         if transaction.items.iter().any(|item| item.partition != self.partition) {
-            return rejected(Reason::Malformed("an item belongs to another shard".into()));
+            return rejected(Reason::ShardUnavailable(Empty {}));
         }
 
         let rows =
@@ -175,12 +211,14 @@ impl ExecContext<'_> {
             return rejected(transaction::too_large("reads"));
         }
 
-        let mut workspaces = BTreeMap::from([(self.partition, Workspace::from(state))]);
+        let mut workspaces =
+            BTreeMap::from([(self.partition, Workspace::from(HeldState { has_feed, ..state }))]);
         let context = TransactionContext {
             workspaces: &mut workspaces,
             indices: &|_| Some((self.index, self.mapping)),
             scripts: &mut env.scripts,
             inputs,
+            ttl_start_ms: env.time_bounds.latest_ms,
             steps,
             counters: &env.counters,
         };
@@ -194,6 +232,7 @@ impl ExecContext<'_> {
                 ExecResult {
                     changes: workspace.changes(),
                     docs_delta: workspace.docs_delta,
+                    transaction_writes: workspace.writes(),
                     transaction_stamps: Some(workspace.next_stamp.seq_no.0 - self.log.end().0),
                     ..ExecResult::from_outcome(outcome)
                 }

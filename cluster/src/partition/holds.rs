@@ -133,7 +133,7 @@ impl Holds {
             return None;
         }
 
-        let decision =
+        let mut decision =
             request.decision.take().filter(|it| is_holding && it.batch == self.hold.batch);
         if is_holding
             && decision.is_none()
@@ -141,7 +141,7 @@ impl Holds {
         {
             let rows = self.hold.rows.iter().filter(|row| row.is_exclusive);
             let documents: Vec<String> = rows.map(|row| key::describe(&row.key)).collect();
-            let PartitionId { index, shard } = request.partition;
+            let PartitionId { index, shard, .. } = request.partition;
             tracing::warn!(%index, shard, ?documents, "releasing documents after a salvage; their transactions may have been applied on other shards");
         }
 
@@ -150,6 +150,7 @@ impl Holds {
             batch: decision.as_ref().map(|it| it.batch),
             hold: Some(Hold { batch: request.batch, ..Hold::default() }),
             outcomes: Vec::new(),
+            writes: decision.as_mut().map(|it| std::mem::take(&mut it.writes)).unwrap_or_default(),
         };
         let decision = decision.unwrap_or_default();
         let entry = Entry {
@@ -168,6 +169,7 @@ impl Holds {
         }
         match &operation.action {
             Some(Action::Dump(dump)) => dump.cut.is_some_and(|cut| self.precedes(cut)),
+            Some(Action::ReadChanges(_)) => false,
             Some(Action::Get(get)) if get.any_type && key::is_within_limits(operation) => {
                 let keys = key::documents_with_id(&operation.id);
                 let keys = (Bound::Included(&keys.start), Bound::Excluded(&keys.end));

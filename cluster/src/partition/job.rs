@@ -69,7 +69,8 @@ impl BatchJob {
     }
 
     pub fn request_number(&self, position: usize) -> u64 {
-        self.request.number.saturating_add(position as u64)
+        let counted = self.request.number.saturating_add(position as u64);
+        self.request.numbers.get(position).copied().unwrap_or(counted)
     }
 
     pub fn next_operation(&self) -> &Operation {

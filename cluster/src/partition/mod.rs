@@ -61,10 +61,14 @@
 //! | [`scheduler`] | Fair sharing of a turn among partitions. |
 //! | [`visibility`] | Which writes a search must see. |
 //! | [`retention`], [`sweeper`] | Ageing and purging of tombstones and idempotency keys. |
+//! | [`expirer`] | The documents whose ttl has passed. |
+//! | [`feed_trimmer`] | Where the change feed starts. |
 //! | [`quota`] | The limit on the total size of lock documents. |
 
 mod exec_context;
 mod executor;
+mod expirer;
+mod feed_trimmer;
 mod holds;
 mod job;
 mod pending_replies;

@@ -5,7 +5,7 @@
 //! heartbeats. So the partitions share one budget, and the one that exhausts it goes last in the
 //! next turn.
 
-use crate::limits::MAX_STEPS_PER_TURN;
+use crate::limits::{MAX_EXPIRED_DOCUMENTS_PER_TICK, MAX_STEPS_PER_TURN};
 
 /// The steps spent so far in a turn. Reads and writes have separate budgets, so that neither
 /// starves the other.
@@ -13,11 +13,14 @@ use crate::limits::MAX_STEPS_PER_TURN;
 pub(crate) struct TurnBudget {
     pub read_steps: u64,
     pub write_steps: u64,
+    /// The overdue documents that have been deleted without a request asking for them.
+    pub expired_documents: usize,
 }
 
 impl TurnBudget {
     fn has_room(&self) -> bool {
         self.read_steps.max(self.write_steps) < MAX_STEPS_PER_TURN
+            && self.expired_documents < MAX_EXPIRED_DOCUMENTS_PER_TICK
     }
 }
 

@@ -94,5 +94,7 @@ fn retention_period_ms(queue: PurgeQueue, settings: &IndexSettings) -> Option<u6
         PurgeQueue::IdempotencyRecords => {
             settings.idempotency_window_ms.or(Some(IDEMPOTENCY_WINDOW.as_millis() as u64))
         }
+        // These are deleted rather than purged, and by another clock: see `expirer.rs`.
+        PurgeQueue::ExpiringDocuments => None,
     }
 }

@@ -9,29 +9,23 @@
 //! applied point, so after a restart the copy resumes from there with the entries in the journal.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem::take;
 
 use bytes::Bytes;
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
 use pawl_proto::copy_header::Contents;
 use pawl_proto::record::Kind;
 use pawl_proto::{
-    AppliedSummary, CopyEntries, CopyHeader, CopyId, CopyStats, Incarnation, LogQuery, LogReport,
-    PartitionId, PreviousStore, RowChange, SeqNo, StoreId, Term, TermStart,
+    AppliedSummary, CopyEntries, CopyHeader, CopyId, CopyStats, Incarnation, LogEnd, LogQuery,
+    LogReport, PartitionId, PreviousStore, RowChange, SeqNo, StoreId, Term, TermStart,
 };
 use rand::RngExt;
 
 use super::StoredCopy;
+use super::children::{ChildStores, Inheritance};
 use crate::counters::Counter;
 use crate::env::{Env, SearchEvent};
 use crate::log::{AppliedState, Log, is_salvage_between, term_history};
-use crate::storage::{self, JournalTicket, RowValue, Store, TableTicket, catch_damage, key};
-use crate::timing::MAX_APPLY_DELAY;
-
-/// One write to the table covers at most this many times `apply_batch_bytes` of the log.
-const MAX_APPLY_BATCHES: usize = 4;
-/// How many bytes of log a write to the table should cover for each outcome in its summary.
-const APPLY_BYTES_PER_OUTCOME: usize = 512;
+use crate::storage::{self, JournalTicket, RowValue, Store, StoreWrite, TableTicket, catch_damage};
 
 /// One copy of a shard. Its points are always in this order:
 ///
@@ -61,14 +55,16 @@ pub(super) struct ShardCopy {
     pub is_verified: bool,
     /// Whether a rebuild has yet to deliver some of the copy's rows.
     pub is_partial: bool,
+    /// The shards that the copy is being split into.
+    pub children: Option<ChildStores>,
     /// The role last reported to the search service in this term, if any.
-    announced_is_primary: Option<bool>,
+    pub announced_is_primary: Option<bool>,
     /// The journal write of the latest header.
     header_ticket: JournalTicket,
     /// Journal writes in progress, each with the durable point that its sync will establish.
     syncing: VecDeque<(JournalTicket, SeqNo)>,
     /// The table write in progress, and the document rows in it, for the search service.
-    applying: Option<(TableTicket, Vec<RowChange>)>,
+    pub applying: Option<(TableTicket, Vec<RowChange>)>,
 }
 
 impl ShardCopy {
@@ -89,6 +85,33 @@ impl ShardCopy {
             Self { is_verified: true, ..Self::new(header, Log::default(), AppliedState::default()) }
         } else {
             Self::open(StoredCopy { header, entries: BTreeMap::new() }, env)?
+        };
+        copy.journal_header(env);
+        Ok(copy)
+    }
+
+    /// Creates a copy of a shard that came from a split, and whose log begins at `start`. Without
+    /// the store that this node built for it, the copy is incomplete, and waits to be rebuilt.
+    pub fn create_after_split(
+        copy: CopyId,
+        partition: PartitionId,
+        start: LogEnd,
+        inheritance: Option<Inheritance>,
+        env: &mut Env,
+    ) -> storage::Result<Self> {
+        let mut header =
+            CopyHeader { copy, partition, store: StoreId(copy.0), ..CopyHeader::default() };
+        let mut copy = if let Some(Inheritance { store, term, is_verified }) = inheritance {
+            let history =
+                Vec::from_iter(start.last_term.map(|term| TermStart { term, start: SeqNo(0) }));
+            let header = CopyHeader { store, term, history, watermark: start.point, ..header };
+            Self {
+                is_verified,
+                ..Self::open(StoredCopy { header, entries: BTreeMap::new() }, env)?
+            }
+        } else {
+            header.set_contents(Contents::Lost);
+            Self::new(header, Log::default(), AppliedState::default())
         };
         copy.journal_header(env);
         Ok(copy)
@@ -118,6 +141,8 @@ impl ShardCopy {
 
         let mut copy =
             Self::new(header, Log::new(summary.applied, entries), AppliedState::from(&summary));
+
+        copy.children = summary.split.clone().map(|it| ChildStores::new(copy.header.partition, it));
 
         // The copy once held everything below its watermark, so a shorter log shows a loss.
         let has_lost_data = is_unreadable
@@ -150,6 +175,7 @@ impl ShardCopy {
             apply_target: SeqNo(0),
             is_verified: false,
             is_partial: false,
+            children: None,
             announced_is_primary: None,
             log,
             applied_state,
@@ -237,6 +263,7 @@ impl ShardCopy {
     /// rebuild finishes, because a repair or a salvage may need its rows.
     pub fn reset(&mut self, rebuild: u64, base: &AppliedSummary, env: &mut Env) {
         env.notify_search_service(SearchEvent::CopyClosed(self.header.partition));
+        self.discard_children(env);
 
         // A copy's first store is named after the copy's id, which never reaches the upper half.
         let store = StoreId(env.rng.random_range(1 << 63..=u64::MAX));
@@ -268,7 +295,39 @@ impl ShardCopy {
 
     /// Returns the stores that this copy owns.
     pub fn stores(&self) -> impl Iterator<Item = StoreId> {
-        self.header.previous.iter().map(|previous| previous.store).chain([self.header.store])
+        let previous = self.header.previous.iter().map(|previous| previous.store);
+        let children = self.children.iter().flat_map(ChildStores::iter).map(|(_, store)| store);
+        previous.chain([self.header.store]).chain(children)
+    }
+
+    /// Returns the partitions for which the search service may index this copy's stores.
+    pub fn partitions(&self) -> impl Iterator<Item = PartitionId> {
+        let children = self.children.iter().flat_map(ChildStores::iter).map(|(child, _)| child);
+        children.chain([self.header.partition])
+    }
+
+    pub fn create_children(&mut self, old_shards: u32, new_shards: u32, env: &mut Env) {
+        let children = ChildStores::create(self.header.partition, old_shards, new_shards, env);
+        children.iter().for_each(|(_, store)| clear_unreadable_ranges(store, env));
+        self.children = Some(children);
+    }
+
+    /// Removes the children. The summary must durably stop naming them first, or a crash would bring
+    /// them back without their rows.
+    pub fn discard_children(&mut self, env: &mut Env) {
+        let Some(children) = self.children.take() else { return };
+        self.write_rows(Vec::new(), env);
+        env.disk.sync_table();
+        for (partition, store) in children.iter() {
+            env.notify_search_service(SearchEvent::CopyClosed(partition));
+            env.disk.purge(store);
+        }
+    }
+
+    /// Where the entries that have gone to the table end.
+    pub fn applied_end(&self) -> LogEnd {
+        let point = self.applied_state.applied;
+        LogEnd { point, last_term: term_history::term_below(&self.header.history, point) }
     }
 
     pub fn assert_consistent(&self) {
@@ -300,24 +359,6 @@ impl ShardCopy {
         }
     }
 
-    /// Notifies the search service when the copy becomes complete, and whenever its role or term
-    /// changes afterwards.
-    pub fn announce_role(&mut self, is_primary: bool, env: &mut Env) {
-        if self.is_complete() && self.announced_is_primary.replace(is_primary) != Some(is_primary) {
-            let CopyHeader { partition, store, .. } = self.header;
-            let pending = self.log.applied()..self.log.end();
-            let term_history = self.header.history.clone();
-            env.notify_search_service(SearchEvent::CopyReady {
-                partition,
-                store,
-                pending,
-                term_history,
-                is_primary,
-            });
-            self.announce_applying(env);
-        }
-    }
-
     /// Advances the durable and applied points past the writes that the disk has finished.
     pub fn poll_disk(&mut self, env: &mut Env) {
         while let Some((_, point)) = self.syncing.pop_front_if(|(it, _)| env.disk.is_synced(*it)) {
@@ -326,11 +367,15 @@ impl ShardCopy {
         if let Some((_, changes)) =
             self.applying.take_if(|(ticket, _)| env.disk.is_written(*ticket))
         {
-            let partition = self.header.partition;
             let point = self.applied_state.applied;
             self.log.mark_applied(point);
-            env.notify_search_service(SearchEvent::Applied { partition, changes, point });
+            let children = self.children.as_mut().map(|it| it.iter().zip(take(&mut it.applying)));
+            let children = children.into_iter().flatten().map(|((child, _), it)| (child, it));
+            for (partition, changes) in children.chain([(self.header.partition, changes)]) {
+                env.notify_search_service(SearchEvent::Applied { partition, changes, point });
+            }
         }
+
         self.log.trim(self.retain_from, usize::MAX);
     }
 
@@ -339,72 +384,18 @@ impl ShardCopy {
         !self.syncing.is_empty() || self.applying.is_some() || !self.is_header_durable(env)
     }
 
-    /// Whether any committed, durable entries are not in the table yet.
-    pub fn has_entries_to_apply(&self) -> bool {
-        self.log.applied() < self.commit.min(self.durable)
-    }
-
-    /// Submits the next committed, durable entries below `limit` to the table, unless it is better
-    /// to wait for more.
-    pub fn apply_committed(&mut self, limit: Option<SeqNo>, env: &mut Env) {
-        let end = limit.into_iter().fold(self.commit.min(self.durable), Ord::min);
-        let positions = self.applied_state.applied..end;
-        if self.applying.is_some() || positions.is_empty() || !self.should_apply_now(env) {
-            return;
-        }
-
-        // Later entries overwrite earlier ones here, so each row is written once per batch.
-        let mut rows: IndexMap<&Bytes, &RowChange, RandomState> = IndexMap::default();
-        for logged in
-            self.log.range_limited(positions, MAX_APPLY_BATCHES * env.sizes.apply_batch_bytes)
-        {
-            self.applied_state.apply(&logged.entry);
-            rows.extend(logged.entry.changes.iter().map(|change| (&change.key, change)));
-        }
-
-        let documents = rows.values().filter(|row| key::is_document(&row.key));
-        let documents = documents.map(|row| (*row).clone()).collect();
-        let rows =
-            rows.into_values().map(|row| (row.key.clone(), row.value.clone().into())).collect();
-        self.announce_applying(env);
-        self.applying = Some((self.write_rows(rows, env), documents));
-    }
-
-    /// Tells the search service how far the table may have got.
-    fn announce_applying(&self, env: &mut Env) {
-        env.notify_search_service(SearchEvent::Applying {
-            partition: self.header.partition,
-            point: self.applied_state.applied,
-            transactions: self.applied_state.transactions.progress,
-        });
-    }
-
-    /// Whether to apply the backlog now, rather than let it grow.
-    ///
-    /// A small backlog waits for the next tick, so that many versions of a hot document cost one
-    /// table write. It waits longer while many requests are open, up to [`MAX_APPLY_DELAY`]: every
-    /// write to the table includes all their outcomes, so the cost would otherwise grow with the
-    /// number of clients. A backlog that a search or a rebuild is waiting for is applied at once.
-    fn should_apply_now(&self, env: &Env) -> bool {
-        let bytes = self.log.backlog_bytes();
-        let apply_batch_bytes = env.sizes.apply_batch_bytes;
-        let outweighs_summary = || {
-            self.applied_state.sessions.outcome_count() * APPLY_BYTES_PER_OUTCOME
-                <= apply_batch_bytes / 4 + bytes
-        };
-        self.applied_state.applied < self.apply_target
-            || bytes >= MAX_APPLY_BATCHES * apply_batch_bytes
-            || (env.is_tick && env.now.is_multiple_of(MAX_APPLY_DELAY))
-            || ((env.is_tick || bytes >= apply_batch_bytes) && outweighs_summary())
-    }
-
     /// Writes `rows` to the store, together with the current summary.
     pub fn write_rows(&self, rows: Vec<(Bytes, RowValue)>, env: &mut Env) -> TableTicket {
+        env.disk.write_rows(vec![self.store_write(rows)])
+    }
+
+    pub fn store_write(&self, rows: Vec<(Bytes, RowValue)>) -> StoreWrite {
         let summary = AppliedSummary {
             is_partial: self.is_partial.then_some(true),
+            split: self.children.as_ref().map(|children| children.progress.clone()),
             ..self.applied_state.summary()
         };
-        env.disk.write_rows(self.header.store, rows, summary)
+        StoreWrite { store: self.header.store, rows, summary: Some(summary) }
     }
 
     /// Rewrites the summary from memory if it is unreadable in the table. The next start needs it.
@@ -442,7 +433,8 @@ impl ShardCopy {
         let copy = self.header.copy;
         let durable = self.durable;
         let commit = self.commit;
-        CopyStats { copy, docs, durable, commit, lags: Vec::new() }
+        let split_docs = self.children.as_ref().map(|it| it.progress.docs.iter().sum());
+        CopyStats { copy, docs, durable, commit, lags: Vec::new(), split_docs }
     }
 }
 

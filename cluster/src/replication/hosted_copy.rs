@@ -13,6 +13,7 @@ use super::copy::ShardCopy;
 use super::primary::Primary;
 use super::repair::RowRepairs;
 use super::replica::Replica;
+use super::split::SplitState;
 use crate::counters::Counter;
 use crate::env::{Env, MemoryUsage};
 use crate::metadata::Catalog;
@@ -32,6 +33,7 @@ pub(super) struct HostedCopy {
     pub copy: ShardCopy,
     pub role: CopyRole,
     pub repairs: RowRepairs,
+    split: SplitState,
     /// The latest term seen in the catalog, a candidate's query or a primary's message. The copy
     /// rejects entries from earlier terms, even before it has entered this one.
     latest_term: Term,
@@ -47,6 +49,7 @@ impl HostedCopy {
             copy,
             role: CopyRole::Replica(Box::default()),
             repairs: RowRepairs::default(),
+            split: SplitState::default(),
             latest_term: Term(0),
             backlog,
         }
@@ -129,7 +132,12 @@ impl HostedCopy {
         if !copy.is_complete() {
             self.repairs = RowRepairs::default();
         }
-        copy.announce_role(matches!(self.role, CopyRole::Primary(_)), env);
+        let is_primary = matches!(self.role, CopyRole::Primary(_));
+        copy.announce_role(is_primary, env);
+
+        // A split goes before the role, which would otherwise keep the table busy under load.
+        copy.poll_disk(env);
+        let is_splitting = self.split.advance(copy, is_primary, catalog, env)?;
 
         let allowance = self.backlog.allowance(env.sizes.node_backlog_bytes);
         let is_busy = match &mut self.role {
@@ -141,12 +149,12 @@ impl HostedCopy {
                 allowance,
                 self.repairs.fault() == Some(Fault::UnreadableRange),
                 env,
-            ),
+            )?,
             CopyRole::Candidate(_) => false,
         };
         self.backlog.set(copy.log.backlog_bytes());
         copy.assert_consistent();
-        Ok(is_busy)
+        Ok(is_busy || is_splitting)
     }
 
     /// Returns the copy's most severe fault.

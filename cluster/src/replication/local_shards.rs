@@ -11,9 +11,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use pawl_proto::forward_request::Mode;
 use pawl_proto::peer_message::Kind;
 use pawl_proto::{
-    Ack, CopyFault, CopyId, CopyStats, ForwardRequest, LogQuery, LogReport, NodeId,
+    Ack, CopyFault, CopyId, CopyStats, Empty, ForwardRequest, LogQuery, LogReport, NodeId,
     ParticipantReply, ParticipantRequest, PartitionId, PullRows, Replicate, RowChunk, RowReply,
-    RowRequest, SeqNo, StoreId, record,
+    RowRequest, SeqNo, StoreId, outcome, record,
 };
 use pawl_script::limits::BYTES_PER_STEP;
 
@@ -21,9 +21,10 @@ use super::copy::ShardCopy;
 use super::hosted_copy::{CopyRole, HostedCopy};
 use super::orphans::{self, OrphanStores};
 use super::primary::Service;
-use super::{StoredCopy, repair};
+use super::{StoredCopy, repair, split};
 use crate::counters::Counter;
 use crate::document;
+use crate::document::expiry;
 use crate::env::{Env, SearchEvent};
 use crate::limits::{
     MAX_BATCH_BYTES, MAX_FAULTS_PER_HEARTBEAT, MAX_REPAIRS_PER_TICK, MAX_STEPS_PER_TURN,
@@ -69,29 +70,51 @@ impl LocalShards {
     /// The Raft log and the copies share one journal, so even after a restart the catalog is never
     /// older than a copy. A copy that the catalog does not list has really been unassigned.
     pub fn apply_catalog(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
-        self.hosted.retain(|partition, HostedCopy { copy, .. }| {
+        let is_unassigned = |partition: &PartitionId, hosted: &mut HostedCopy| {
             let mut assigned =
                 catalog.shard(*partition).into_iter().flat_map(|shard| &shard.assigned);
-            let is_assigned = assigned.any(|placement| placement.copy == copy.header.copy);
-            if !is_assigned {
-                env.notify_search_service(SearchEvent::CopyClosed(*partition));
-                env.disk.journal(record::Kind::CopyDropped(copy.header.copy));
-                copy.stores().for_each(|store| env.disk.purge_when_synced(store));
-            }
-            is_assigned
-        });
+            !assigned.any(|placement| placement.copy == hosted.copy.header.copy)
+        };
+        let mut inherited = BTreeMap::new();
+        for (_, HostedCopy { mut copy, .. }) in self.hosted.extract_if(.., is_unassigned) {
+            let children = split::take_children(&mut copy, catalog, env)?;
+            env.counters.add(Counter::CopiesSplit, (!children.is_empty()).into());
+            inherited.extend(children);
+
+            copy.partitions().for_each(|it| env.notify_search_service(SearchEvent::CopyClosed(it)));
+            env.disk.journal(record::Kind::CopyDropped(copy.header.copy));
+            copy.stores().for_each(|store| env.disk.purge_when_synced(store));
+        }
 
         for (partition, index, shard) in catalog.shards() {
             let Some(own) = shard.assigned.iter().find(|it| it.node == env.me) else { continue };
             let hosted = match self.hosted.entry(partition) {
                 Entry::Occupied(hosted) => hosted.into_mut(),
                 Entry::Vacant(vacant) => {
-                    let copy = ShardCopy::create(own.copy, partition, self.is_admitted, env)?;
+                    let copy = match index.parent(partition).and_then(|it| index.split_end(it)) {
+                        Some(start) => {
+                            let inheritance = inherited.remove(&partition);
+                            ShardCopy::create_after_split(
+                                own.copy,
+                                partition,
+                                start,
+                                inheritance,
+                                env,
+                            )?
+                        }
+                        None => ShardCopy::create(own.copy, partition, self.is_admitted, env)?,
+                    };
                     vacant.insert(HostedCopy::new(copy, env))
                 }
             };
             hosted.update_role(shard, catalog.min_in_sync(index), env);
             self.active.insert(partition);
+        }
+
+        // These children were moved to other nodes, or split again, before this node learned of them.
+        for (partition, inheritance) in inherited {
+            env.notify_search_service(SearchEvent::CopyClosed(partition));
+            env.disk.purge_when_synced(inheritance.store);
         }
 
         // Update this last. A copy that first appears in the catalog that admits this incarnation
@@ -383,7 +406,11 @@ fn read_local(
         let outcome = document::reject_if_lost(document::read(operation, &mut overlay), Into::into);
         // End the reply before a row that is being repaired. The coordinator resends the rest.
         let Ok(outcome) = catch_damage(outcome)? else { break };
-        outcomes.push(outcome);
+
+        // Only the primary can delete an overdue document. This read may go back in time anyway.
+        let is_overdue = matches!(&outcome.kind, Some(outcome::Kind::Found(found))
+            if expiry::is_overdue(&found.document, env.time_bounds.earliest_ms));
+        outcomes.push(if is_overdue { outcome::Kind::Missing(Empty {}).into() } else { outcome });
         if overlay.read_bytes() >= MAX_BATCH_BYTES {
             break;
         }

@@ -142,7 +142,8 @@
 //! | [`progress`] | The primary's record of one replica: sending, resending and flow control. |
 //! | [`in_sync`] | Which replicas the primary waits for, and changes to the in-sync set. |
 //! | [`candidate`] | The comparison of logs before an unverified copy becomes primary. |
-//! | [`copy`] | What all roles share: entering a term, journalling, and applying to the table. |
+//! | [`copy`], [`apply`] | What all roles share: entering a term, journalling, and applying to the table. |
+//! | [`split`], [`children`] | Splitting a shard while it serves. |
 //! | [`rebuild`], [`repair`] | Recovery of an entire copy, and of one damaged row. |
 //! | [`hosted_copy`] | A copy's changes of role, and the rejection of old terms. |
 //! | [`local_shards`] | The entry point: all copies on this node, and message dispatch. |
@@ -153,7 +154,9 @@
 //! in [`crate::partition`]. `consensus/placement/promotion.rs` chooses which copy to promote. The
 //! tests in `tests/` play the schedules that these rules exist for, message by message.
 
+mod apply;
 mod candidate;
+mod children;
 mod copy;
 mod hosted_copy;
 mod in_sync;
@@ -165,6 +168,7 @@ mod rebuild;
 mod recovered;
 mod repair;
 mod replica;
+mod split;
 mod stored;
 #[cfg(test)]
 mod tests;

@@ -251,7 +251,7 @@ impl ReplicaProgress {
             && !primary_has_unreadable_range(copy, env);
         if self.needs_rebuild(copy) || must_rebuild_unreadable {
             let peer = env.peers.name(self.placement.node);
-            let PartitionId { index, shard } = copy.header.partition;
+            let PartitionId { index, shard, .. } = copy.header.partition;
             tracing::info!(peer, %index, shard, "rebuilding a replica from this primary");
             self.start_rebuild(copy, env.now);
         }
@@ -345,7 +345,7 @@ impl ReplicaProgress {
             || SessionStart { history: copy.header.history.clone(), base: self.base.clone() };
         let message = Replicate {
             session: self.session(copy),
-            start: self.reported_state.is_none().then(session_start),
+            start: self.reported_state.is_none().then(session_start).map(Box::new),
             entries,
             commit: copy.commit,
             retain_from: copy.retain_from,

@@ -72,10 +72,15 @@ impl Rebuild {
     }
 
     /// Takes the next step. Returns `None` once the rebuild is complete.
-    pub fn advance(mut self, copy: &mut ShardCopy, primary: NodeId, env: &mut Env) -> Option<Self> {
+    pub fn advance(
+        mut self,
+        copy: &mut ShardCopy,
+        primary: NodeId,
+        env: &mut Env,
+    ) -> storage::Result<Option<Self>> {
         // The requested chunk is only guaranteed to be as new as the applied point in the request.
         if !matches!(self.stage, Stage::Pulling { .. }) {
-            copy.apply_committed(None, env);
+            copy.apply_committed(None, env)?;
         }
 
         match &mut self.stage {
@@ -114,10 +119,10 @@ impl Rebuild {
                 copy.header.set_contents(Contents::Complete);
                 copy.drop_previous_store(env);
                 env.counters.increment(Counter::CopiesRebuilt);
-                return None;
+                return Ok(None);
             }
         }
-        Some(self)
+        Ok(Some(self))
     }
 }
 

@@ -38,6 +38,7 @@ use crate::counters::Counter;
 use crate::env::{Env, MemoryAllowance};
 use crate::limits::MAX_PARTITION_BACKLOG_BYTES;
 use crate::log::{InsertResult, LoggedEntry, term_history};
+use crate::storage;
 
 /// A replica's state in one replication session, which lasts until the term changes or a rebuild
 /// starts. None of it needs to survive a restart.
@@ -174,16 +175,14 @@ impl Replica {
         backlog: MemoryAllowance,
         has_unreadable_range: bool,
         env: &mut Env,
-    ) -> bool {
-        copy.poll_disk(env);
-
+    ) -> storage::Result<bool> {
         // During a rebuild, the rebuild decides when entries may be applied.
         match (self.rebuild.take(), self.primary) {
-            (Some(rebuild), Some(primary)) => self.rebuild = rebuild.advance(copy, primary, env),
+            (Some(rebuild), Some(primary)) => self.rebuild = rebuild.advance(copy, primary, env)?,
             (rebuild, _) => {
                 self.rebuild = rebuild;
                 if copy.is_complete() {
-                    copy.apply_committed(None, env);
+                    copy.apply_committed(None, env)?;
                 }
             }
         }
@@ -191,7 +190,7 @@ impl Replica {
         copy.is_verified |=
             copy.is_complete() && self.verification_point.is_some_and(|at| copy.durable >= at);
         self.acknowledge(copy, backlog, has_unreadable_range, env);
-        copy.awaits_disk(env) || self.rebuild.is_some()
+        Ok(copy.awaits_disk(env) || self.rebuild.is_some())
     }
 
     /// Sends an acknowledgement if the replica's state has changed or the primary needs one.

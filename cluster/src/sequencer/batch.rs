@@ -225,9 +225,10 @@ impl TransactionBatch {
             .get_or_insert_with(|| ScriptInputs { now_ms: env.wall_ms, seed: env.rng.random() });
         let context = TransactionContext {
             workspaces: &mut self.workspaces,
-            indices: &|index| catalog.index_with_mapping(index),
+            indices: &|index| catalog.index_for_writes(index),
             scripts: &mut env.scripts,
             inputs,
+            ttl_start_ms: env.time_bounds.latest_ms,
             steps,
             counters: &env.counters,
         };
@@ -250,6 +251,7 @@ impl TransactionBatch {
                 changes: workspace.changes(),
                 docs_delta: workspace.docs_delta,
                 refresh: workspace.needs_refresh,
+                writes: workspace.writes(),
             };
             (shard, Some(decision).filter(|it| !it.changes.is_empty()))
         });

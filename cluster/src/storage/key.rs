@@ -2,12 +2,13 @@
 //!
 //! | key                         | value                                                      |
 //! | --------------------------- | ---------------------------------------------------------- |
-//! | `b` index shard             | `Decision`: only in the sequencer, and its only rows       |
+//! | `b` index generation shard  | `Decision`: only in the sequencer, and its only rows       |
 //! | `d` id type                 | `Document`                                                 |
 //! | `f` id type                 | `Fence`: the document's highest fencing token              |
 //! | `r` id type idempotency-key | `IdempotencyRecord`                                        |
 //! | `t` id type                 | `Expiry`, only for a live lock document                    |
 //! | `x` queue time key          | empty: schedules `key` to be purged some time after `time` |
+//! | `y` position                | `FeedRecord`: the changes of the entry at that position    |
 //!
 //! Every string except the last is preceded by its length in two bytes. Numbers are big-endian, so
 //! each purge queue is sorted by time.
@@ -16,7 +17,7 @@ use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
 use pawl_proto::row::Kind;
-use pawl_proto::{Idempotency, IndexId, Operation, PartitionId, Row};
+use pawl_proto::{Idempotency, IndexId, Operation, PartitionId, Row, SeqNo};
 
 use crate::limits::MAX_ID_BYTES;
 
@@ -26,6 +27,7 @@ const FENCE: u8 = b'f';
 const IDEMPOTENCY_RECORD: u8 = b'r';
 const EXPIRY: u8 = b't';
 const PURGE: u8 = b'x';
+const FEED_RECORD: u8 = b'y';
 const PURGE_PREFIX_BYTES: usize = 10;
 
 /// A queue of rows that share a retention period. A row is listed in a queue for exactly as long as
@@ -35,11 +37,17 @@ pub(crate) enum PurgeQueue {
     Tombstones = 0,
     ExternalTombstones = 1,
     IdempotencyRecords = 2,
+    /// Live documents with a ttl. An item's time is the Unix time at which its document expires.
+    ExpiringDocuments = 3,
 }
 
 impl PurgeQueue {
-    pub const ALL: [Self; 3] =
-        [Self::Tombstones, Self::ExternalTombstones, Self::IdempotencyRecords];
+    pub const ALL: [Self; 4] = [
+        Self::Tombstones,
+        Self::ExternalTombstones,
+        Self::IdempotencyRecords,
+        Self::ExpiringDocuments,
+    ];
 }
 
 /// One item of a [`PurgeQueue`]. All of its fields are encoded in its key.
@@ -102,14 +110,28 @@ pub(crate) fn is_expiry(key: &[u8]) -> bool {
 
 /// Returns the first byte of `key` if it is not a prefix that this layout defines.
 pub(crate) fn unknown_prefix(key: &[u8]) -> Option<u8> {
-    key.first()
-        .copied()
-        .filter(|it| ![DOCUMENT, FENCE, IDEMPOTENCY_RECORD, EXPIRY, PURGE].contains(it))
+    key.first().copied().filter(|it| {
+        ![DOCUMENT, FENCE, IDEMPOTENCY_RECORD, EXPIRY, PURGE, FEED_RECORD].contains(it)
+    })
 }
 
-/// The key range after the purge queues, which this layout does not use.
-pub(crate) fn after_purge_queues() -> Range<Bytes> {
-    range_from(Bytes::from_static(&[PURGE + 1]))
+/// The key range after the last one that this layout uses.
+pub(crate) fn after_known_rows() -> Range<Bytes> {
+    range_from(Bytes::from_static(&[FEED_RECORD + 1]))
+}
+
+pub(crate) fn feed_record(position: SeqNo) -> Bytes {
+    [&[FEED_RECORD][..], &position.0.to_be_bytes()].concat().into()
+}
+
+/// The keys of the feed records of the entries in `positions`.
+pub(crate) fn feed_records(positions: Range<SeqNo>) -> Range<Bytes> {
+    feed_record(positions.start)..feed_record(positions.end)
+}
+
+/// Returns the position that the key of a feed record names, or `None` for any other key.
+pub(crate) fn feed_position(key: &[u8]) -> Option<SeqNo> {
+    Some(SeqNo(u64::from_be_bytes(key.strip_prefix(&[FEED_RECORD])?.try_into().ok()?)))
 }
 
 /// The keys of all documents.
@@ -142,6 +164,15 @@ pub(crate) fn expiry(doc_type: &str, id: &str) -> Bytes {
     encode_key(EXPIRY, &[id], doc_type.as_bytes())
 }
 
+/// The keys of the rows that belong to a document, but do not have its routing value: fences, and
+/// idempotency records with their purge queue.
+pub(crate) fn unrouted_rows() -> [Range<Bytes>; 2] {
+    [
+        Bytes::from_static(&[FENCE])..Bytes::from_static(&[IDEMPOTENCY_RECORD + 1]),
+        PurgeItem::since(PurgeQueue::IdempotencyRecords, 0),
+    ]
+}
+
 /// The keys of all expiries.
 pub(crate) fn expiries() -> Range<Bytes> {
     Bytes::from_static(&[EXPIRY])..Bytes::from_static(&[EXPIRY + 1])
@@ -154,7 +185,8 @@ pub(crate) fn idempotency_record(doc_type: &str, id: &str, idempotency_key: &str
 /// The key of the sequencer's latest decision for a shard.
 pub(crate) fn decision(partition: PartitionId) -> Bytes {
     let index = partition.index.0.to_be_bytes();
-    [&[DECISION][..], &index, &partition.shard().to_be_bytes()].concat().into()
+    let generation = partition.generation().to_be_bytes();
+    [&[DECISION][..], &index, &generation, &partition.shard().to_be_bytes()].concat().into()
 }
 
 /// The keys of all decisions.
@@ -164,16 +196,21 @@ pub(crate) fn decisions() -> Range<Bytes> {
 
 /// Returns the shard that the key of a decision names.
 pub(crate) fn decided_shard(key: &[u8]) -> Option<PartitionId> {
-    let (index, shard) = key.strip_prefix(&[DECISION])?.split_first_chunk()?;
-    let shard = Some(u32::from_be_bytes(shard.try_into().ok()?));
-    Some(PartitionId { index: IndexId(u64::from_be_bytes(*index)), shard })
+    let (index, rest) = key.strip_prefix(&[DECISION])?.split_first_chunk()?;
+    let (generation, shard) = rest.split_first_chunk()?;
+    Some(PartitionId::new(
+        IndexId(u64::from_be_bytes(*index)),
+        u32::from_be_bytes(*generation),
+        u32::from_be_bytes(shard.try_into().ok()?),
+    ))
 }
 
 /// The key above all those that a backup covers.
 pub(crate) const BACKUP_END: Bytes = Bytes::from_static(&[PURGE]);
 
 /// The keys that a backup covers from `start` on, or `None` if `start` cannot be such a key. The
-/// purge queues are omitted, because they can be derived from the other rows.
+/// purge queues are omitted, because they can be derived from the other rows. So is the change feed,
+/// whose cursors are not valid in a restored index.
 pub(crate) fn backup_range(start: Bytes) -> Option<Range<Bytes>> {
     (start.len() <= 4 * MAX_ID_BYTES && start <= BACKUP_END).then_some(start..BACKUP_END)
 }
@@ -226,6 +263,7 @@ pub(crate) fn describe(key: &[u8]) -> String {
             format!("an idempotency key of document [{id}]")
         }
         (Some(&FENCE), Some((id, _))) => format!("the fence of document [{id}]"),
+        (Some(&FEED_RECORD), _) => "a record of the change feed".into(),
         _ => "an internal row".into(),
     }
 }
@@ -270,7 +308,7 @@ mod tests {
     fn the_layout_is_fixed() {
         assert_eq!(document("_doc", "7"), b"d\0\x017_doc"[..]);
         assert_eq!(idempotency_record("t", "7", "k"), b"r\0\x017\0\x01tk"[..]);
-        let shard = PartitionId { index: IndexId(258), shard: Some(3) };
+        let shard = PartitionId::new(IndexId(258), 1, 3);
         assert_eq!(decision(shard), b"b\0\0\0\0\0\0\x01\x02\0\0\0\x03"[..]);
         assert_eq!(decided_shard(&decision(shard)), Some(shard));
         assert_eq!(fence("t", "7"), b"f\0\x017t"[..]);

@@ -76,8 +76,8 @@ pub(crate) use store::Store;
 pub(crate) use table::checksum;
 pub use table::{Damage, DamageExtent, MergeUrgency, RowValue, Table, TableScrub};
 pub(crate) use workers::{
-    DiskEvent, JournalJob, JournalTicket, Maintenance, MaintenanceJob, TableJob, TableTicket,
-    run_journal, run_table, watch_space,
+    DiskEvent, JournalJob, JournalTicket, Maintenance, MaintenanceJob, StoreWrite, TableJob,
+    TableTicket, run_journal, run_table, watch_space,
 };
 
 /// A storage failure. Every variant except [`Self::Damaged`] stops the node.

@@ -94,20 +94,30 @@ impl<'a> Store<'a> {
         self.table.get(&self.key(SUMMARY_PREFIX, &[]))?.map(decode).transpose()
     }
 
-    /// Writes a batch of rows with its summary. The table is flushed only between two calls, so
-    /// after a crash the summary still matches the rows.
-    pub fn write(&self, mut rows: Vec<(Bytes, RowValue)>, summary: &AppliedSummary) {
+    /// Writes a batch of rows, and the summary if there is one.
+    pub fn write(&self, mut rows: Vec<(Bytes, RowValue)>, summary: Option<&AppliedSummary>) {
         rows.iter_mut().for_each(|(key, _)| *key = self.key(ROW_PREFIX, key));
-        rows.push((
-            self.key(SUMMARY_PREFIX, &[]),
-            RowValue::Present(summary.encode_to_vec().into()),
-        ));
+        rows.extend(summary.map(|summary| {
+            (self.key(SUMMARY_PREFIX, &[]), RowValue::Present(summary.encode_to_vec().into()))
+        }));
         self.table.write(&rows);
+    }
+
+    /// Removes the rows in `keys`, without a deletion marker for each.
+    pub async fn discard(&self, keys: &Range<Bytes>) -> io::Result<()> {
+        let keys = self.key(ROW_PREFIX, &keys.start)..self.key(ROW_PREFIX, &keys.end);
+        self.table.discard(&[keys]).await
     }
 
     /// The space that the store's rows take in the table.
     pub fn size_bytes(&self) -> io::Result<u64> {
         self.table.range_bytes(&self.keys(ROW_PREFIX))
+    }
+
+    /// The space that the store's rows in `keys` take in the table.
+    pub fn range_bytes(&self, keys: &Range<Bytes>) -> io::Result<u64> {
+        self.table
+            .range_bytes(&(self.key(ROW_PREFIX, &keys.start)..self.key(ROW_PREFIX, &keys.end)))
     }
 
     /// See [`Table::repair`].
@@ -200,7 +210,7 @@ mod tests {
         let stores = [1, 2, 3].map(|id| Store::new(&table, StoreId(id)));
         for (store, count) in stores.iter().zip([1000u32, 3000]) {
             let row = |n: u32| (n.to_be_bytes().to_vec().into(), RowValue::Present("{}".into()));
-            store.write((0..count).map(row).collect(), &AppliedSummary::default());
+            store.write((0..count).map(row).collect(), Some(&AppliedSummary::default()));
         }
         let sizes = || stores.each_ref().map(|store| store.size_bytes().unwrap());
         assert_eq!(sizes(), [15_000, 45_000, 0]);
@@ -216,7 +226,7 @@ mod tests {
         let table = memory_table();
         let [complete, torn] = [1, u64::MAX].map(|id| Store::new(&table, StoreId(id)));
         let row = |key| (key, RowValue::Present("{}".into()));
-        complete.write(vec![row("a".into())], &AppliedSummary::default());
+        complete.write(vec![row("a".into())], Some(&AppliedSummary::default()));
         table.write(&[row(torn.key(ROW_PREFIX, b"a"))]);
         block_on(table.flush()).unwrap();
         assert_eq!(Store::all(&table).unwrap(), [complete.id, torn.id].into());

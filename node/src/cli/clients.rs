@@ -45,6 +45,32 @@ pub struct StatusArgs {
 }
 
 #[derive(Args)]
+pub struct WatchArgs {
+    /// The index. It needs the setting index.changes.retention
+    pub index: String,
+    /// Where to start: beginning (with the documents that exist), now, or a cursor
+    #[arg(long, value_name = "WHERE", default_value = "beginning")]
+    pub since: String,
+    /// Save the position in this file after each page. If the file exists, continue from it
+    #[arg(long, value_name = "FILE")]
+    pub cursor_file: Option<PathBuf>,
+    /// Only these documents
+    #[arg(long, value_name = "ID,...", value_delimiter = ',')]
+    pub ids: Option<Vec<String>>,
+    /// Only documents whose id starts with this
+    #[arg(long)]
+    pub prefix: Option<String>,
+    /// Only one of N disjoint parts of the documents, such as 0/4
+    #[arg(long, value_name = "I/N")]
+    pub slice: Option<String>,
+    /// Exit on catching up, instead of waiting for more changes
+    #[arg(long)]
+    pub no_follow: bool,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(Args)]
 pub struct BackupArgs {
     /// The backup directory
     #[arg(value_name = "DIR")]

@@ -48,6 +48,8 @@ pub enum Command {
     /// Run a command while holding a lock, with the fencing token in PAWL_FENCE
     #[command(after_help = LOCK_EXIT_STATUS_HELP)]
     Lock(LockArgs),
+    /// Print the changes of an index as NDJSON, as they happen
+    Watch(WatchArgs),
     /// Import indices from Elasticsearch, OpenSearch, Pawl or a JSON file. Rerun it to resume
     Import(ImportArgs),
     /// Export indices as NDJSON, for `pawl import`

@@ -9,6 +9,7 @@
 //! | [`status`] | `pawl status` | A running cluster, over HTTP, like all the commands below. |
 //! | [`backup`] | `pawl backup`, `pawl restore` | A whole cluster. |
 //! | [`transfer`] | `pawl import`, `pawl export` | Individual indices. |
+//! | [`watch`] | `pawl watch` | The change feed of an index. |
 //! | [`lock`] | `pawl lock` | The lock service. |
 //! | [`bench`](mod@bench) | `pawl bench` | Indices that it creates itself. |
 
@@ -21,3 +22,4 @@ pub(crate) mod node;
 pub(crate) mod salvage;
 pub(crate) mod status;
 pub(crate) mod transfer;
+pub(crate) mod watch;

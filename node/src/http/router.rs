@@ -9,7 +9,7 @@ use super::api::cluster::{
 use super::api::document::{self, OpType};
 use super::api::indices::{self, aliases, blocks, cluster_settings, mapping, rollover, templates};
 use super::api::security::{keys, roles, users};
-use super::api::{backup, by_query, fields, locks, reindex, scripts, search, tasks};
+use super::api::{backup, by_query, changes, fields, locks, reindex, scripts, search, tasks};
 use super::context::Api;
 use super::wire::error::{ApiError, Result};
 use super::wire::request::Request;
@@ -132,6 +132,7 @@ async fn dispatch_uncommon(
         (Aliases(indices, Some(names)), "DELETE") => {
             aliases::change_one(api, request, "remove", indices, names).await
         }
+        (Changes(index), "GET" | "POST") => changes::get(api, request, index).await,
         (Count(url), "GET" | "POST") => search::count(api, request, url).await,
         (MultiSearch(url), "GET" | "POST") => search::multi_search(api, request, url).await,
         (Scroll(id), "GET" | "POST") => search::next_page(api, request, id).await,

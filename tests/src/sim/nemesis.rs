@@ -380,6 +380,13 @@ impl Nemesis {
             Fault::DamageSearchFiles => {
                 disk.blob_store().damage_some().then_some("damaged search files")?
             }
+            Fault::BumpClock if let Some(number) = self.plan.wrong_clock => {
+                let seconds = *[2, 4, 3600, 400 * 24 * 3600].choose(&mut self.rng)?;
+                let by_ms = 1000 * if self.rng.random() { seconds } else { -seconds };
+                cluster.bump_clock(number, by_ms);
+                self.pending_undos.push((until, UndoAction::BumpClock(number, -by_ms)));
+                "jumps of one wall clock"
+            }
             Fault::BumpClock => {
                 let hours = *[1, 25, 24 * 400].choose(&mut self.rng)?;
                 let by_ms = 3_600_000 * if self.rng.random() { hours } else { -hours };
@@ -533,7 +540,9 @@ impl Nemesis {
         let target = || match self.plan.workload {
             Workload::Documents => self.copies(0, cluster).map(|it| (it.term, it.primary)),
             Workload::Locks => self.leader(),
-            Workload::Transactions => self.sequencer(cluster).map(|it| (it.term, it.primary)),
+            Workload::Transactions | Workload::Changes => {
+                self.sequencer(cluster).map(|it| (it.term, it.primary))
+            }
         };
         let Some((term, primary)) = (remaining > 0).then(target).flatten() else { return };
         match crash_at {
@@ -591,7 +600,14 @@ impl Nemesis {
 
     /// Returns the in-sync copies of a shard of `docs`.
     fn copies(&self, shard: usize, cluster: &SimCluster) -> Option<InSyncCopies> {
-        self.in_sync_copies(|catalog| catalog.index_named("docs")?.shards.get(shard), cluster)
+        self.in_sync_copies(
+            |catalog| {
+                // After a split, take the last of the shards that have replaced this one.
+                let index = catalog.index_named("docs")?;
+                index.shards.get(shard + index.shards.len() - self.plan.shards as usize)
+            },
+            cluster,
+        )
     }
 
     fn sequencer(&self, cluster: &SimCluster) -> Option<InSyncCopies> {

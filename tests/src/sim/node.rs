@@ -93,7 +93,8 @@ async fn serve(
             rng.random(),
             DriftingClock {
                 rate: rng.random_range(1.0 - plan.clock_drift..=1.0 + plan.clock_drift),
-                skew_ms: rng.random_range(0..2000),
+                skew_ms: rng.random_range(0..2000)
+                    * i64::from(plan.wrong_clock.is_none_or(|it| it == number)),
                 offset_ms,
             },
         )

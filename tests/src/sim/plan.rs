@@ -8,6 +8,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::nemesis::Fault;
 use crate::Rng;
+use crate::workload::expiry::ClockAccuracy;
 use crate::workload::{ClientOptions, Role};
 
 /// The workload that the clients run.
@@ -19,6 +20,16 @@ pub enum Workload {
     Locks,
     /// Transactions beside other operations, with faults aimed at the sequencer too.
     Transactions,
+    /// All of those, while indices are split and remapped, documents expire, and readers follow the
+    /// change feeds.
+    Changes,
+}
+
+impl Workload {
+    /// Whether the clients run transactions.
+    pub fn has_transactions(self) -> bool {
+        matches!(self, Self::Transactions | Self::Changes)
+    }
 }
 
 /// Whether a run takes and restores backups. Most runs do not do both, which keeps seeds cheap.
@@ -51,6 +62,8 @@ pub struct SimPlan {
     pub disk_latency_ms: u64,
     /// The fraction by which a node's clock may run fast or slow.
     pub clock_drift: f64,
+    /// If present, only this node's wall clock is ever wrong. Otherwise all are skewed, and may jump.
+    pub wrong_clock: Option<usize>,
     pub clients: Vec<Role>,
     pub client_options: ClientOptions,
     /// Whether an extra client updates and deletes by query.
@@ -114,15 +127,25 @@ impl SimPlan {
             step_ms: 5,
             // A transaction takes several round trips, so a slow network would leave time for few.
             network_latency_ms: match workload {
-                Workload::Transactions => pick(rng, &[10, 10, 20, 50, 150]),
+                Workload::Transactions | Workload::Changes => pick(rng, &[10, 10, 20, 50, 150]),
                 _ => pick(rng, &[20, 50, 150]),
             },
             disk_latency_ms: pick(rng, &[1, 8, 25]),
-            clock_drift: pick(rng, &[0.0, 0.01, 0.2]),
+            // A clock that is off by a fifth is as wrong as one that jumps, and only one may be wrong.
+            clock_drift: pick(
+                rng,
+                if workload == Workload::Changes { &[0.0, 0.0, 0.001] } else { &[0.0, 0.01, 0.2] },
+            ),
+            wrong_clock: (workload == Workload::Changes).then_some(seed as usize % 3),
             clients: match (workload, rng.random_range(3..=8_usize)) {
                 (Workload::Documents, count) => vec![Role::Writer; count],
                 (Workload::Locks, count) => {
                     [vec![Role::Locker; count + 2], vec![Role::Watcher]].concat()
+                }
+                (Workload::Changes, count) => {
+                    let others =
+                        [Role::Writer, Role::Writer, Role::Bystander, Role::Locker, Role::Locker];
+                    [&vec![Role::Transactor; count / 2][..], &others].concat()
                 }
                 (Workload::Transactions, count) => {
                     let others = [Role::Writer, Role::Bystander, Role::Bystander, Role::Bystander];
@@ -140,13 +163,23 @@ impl SimPlan {
             max_fault_duration_ms: pick(rng, &[400, 2500, 5000]),
             loss_rate: pick(rng, &[0.0, 0.0, 0.003, 0.02]),
             duplication_rate: pick(rng, &[0.0, 0.02, 0.2]),
-            writes_by_query: workload == Workload::Documents && rng.random_ratio(1, 3),
+            writes_by_query: matches!(workload, Workload::Documents | Workload::Changes)
+                && rng.random_ratio(1, 3),
             backups: match (workload, rng.random_range(0..8)) {
                 (Workload::Locks, _) | (_, 4..) => BackupMode::None,
                 (_, 0) => BackupMode::TakeAndRestore,
                 _ => BackupMode::Take,
             },
             faults,
+        }
+    }
+
+    /// What the clients of [`Workload::Changes`] may assume about the nodes' clocks.
+    pub(super) fn clock_accuracy(&self) -> ClockAccuracy {
+        ClockAccuracy {
+            now_ms: || turmoil::since_epoch().unwrap_or_default().as_millis() as u64,
+            error_ms: self.network_latency_ms + self.step_ms + 50,
+            has_wrong_clock: self.faults.contains(&Fault::BumpClock),
         }
     }
 }

@@ -17,7 +17,9 @@ use super::operator::{IndeterminateReplicaCounts, run_operator};
 use super::{BackupMode, SimCluster, SimPlan, Workload, restore};
 use crate::Rng;
 use crate::http::{HttpResponse, NodeClients};
-use crate::workload::{self, History, WorkloadClient, backup, by_query, transactions};
+use crate::workload::{
+    self, History, WorkloadClient, backup, by_query, expiry, feed, reshaping, transactions,
+};
 
 pub(super) const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the healed cluster may take to turn green, serve requests and converge.
@@ -58,7 +60,10 @@ pub fn run(workload: Workload, seed: u64) -> Result<SimReport> {
         async move {
             let mut nodes = connect();
             workload::create_indices(&mut nodes, plan.shards, plan.replicas).await;
-            if workload == Workload::Transactions {
+            if workload == Workload::Changes {
+                feed::turn_on(&mut nodes, &history, plan.seed).await;
+            }
+            if workload.has_transactions() {
                 transactions::open_accounts(&mut nodes, &history).await;
             }
             is_set_up.set(true);
@@ -71,6 +76,16 @@ pub fn run(workload: Workload, seed: u64) -> Result<SimReport> {
             let mut clients: Vec<_> = plan.clients.iter().map(run).collect();
             if plan.writes_by_query {
                 clients.push(tokio::spawn(by_query::run(client(), client(), stop.clone())));
+            }
+            let mut readers = Vec::new();
+            if workload == Workload::Changes {
+                clients.push(tokio::spawn(reshaping::run(client(), stop.clone())));
+                let expire =
+                    |_| tokio::spawn(expiry::run(client(), plan.clock_accuracy(), stop.clone()));
+                clients.extend((0..2).map(expire));
+                readers.extend(
+                    feed::READERS.map(|it| tokio::spawn(feed::follow(client(), it, stop.clone()))),
+                );
             }
             let backups = (plan.backups != BackupMode::None).then(|| {
                 tokio::spawn(backup::take_repeatedly(connect(), history.clone(), rng(), stop))
@@ -85,6 +100,12 @@ pub fn run(workload: Workload, seed: u64) -> Result<SimReport> {
             }
 
             wait_until_serving(&mut nodes, expected_nodes.get()).await;
+            if workload == Workload::Changes {
+                expiry::final_read(&history, &mut nodes, plan.clock_accuracy()).await;
+            }
+            for reader in futures::future::try_join_all(readers).await? {
+                reader.final_read(&history, &mut nodes).await;
+            }
             history.final_read(&mut nodes).await;
             Ok(())
         }
@@ -208,6 +229,7 @@ fn are_copies_equal(
         return false;
     };
 
+    let has_splits = cluster.coverage()[Counter::CopiesSplit.name()] > 0;
     let state = cluster.world.lock();
     let mut contents: BTreeMap<_, u32> = BTreeMap::new();
     for number in &nemesis.members {
@@ -215,10 +237,21 @@ fn are_copies_equal(
         stores.into_iter().for_each(|store| *contents.entry(store).or_default() += 1);
     }
 
-    !contents.is_empty()
-        && contents.values().all(|count| {
-            expected.iter().position(|it| it == count).map(|at| expected.swap_remove(at)).is_some()
-        })
+    // The shards of one split are equal too, for as long as they have no documents.
+    let mut take_expected = |mut count: u32| {
+        let mut position = expected.iter().position(|it| *it == count);
+        if position.is_none() && has_splits {
+            position = expected.iter().position(|it| count.is_multiple_of(*it));
+        }
+        let Some(copies) = position.map(|at| expected[at]) else { return false };
+        expected.retain(|it| {
+            let is_taken = *it == copies && count > 0;
+            count -= if is_taken { copies } else { 0 };
+            !is_taken
+        });
+        count == 0
+    };
+    !contents.is_empty() && contents.into_values().all(&mut take_expected)
 }
 
 /// Returns how many copies each shard should have.

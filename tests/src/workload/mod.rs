@@ -39,6 +39,9 @@
 //!   strictly serializable, and every way of reading the accounts must find the same total.
 //! - In the simulator, one more client updates and deletes [by query](by_query), and another takes
 //!   [backups](backup).
+//! - There, readers also follow the change [`feed`], which must give them every version once and end in
+//!   the final state. Documents with a ttl must [expire](expiry) neither early nor late, and stay
+//!   gone. Meanwhile the indices are [split and remapped](reshaping), which no checker may notice.
 //! - At the end, [`search`] must agree with get on every document.
 //!
 //! Checking linearizability takes exponential time in the worst case. So the clients contend for
@@ -64,10 +67,13 @@
 pub mod backup;
 pub mod by_query;
 mod client;
+pub mod expiry;
+pub mod feed;
 mod fields;
 mod list_append;
 mod locks;
 mod register;
+pub mod reshaping;
 pub mod search;
 mod span;
 pub mod transactions;
@@ -107,6 +113,7 @@ struct HistoryData {
     has_accounts: bool,
     by_query: Vec<by_query::ByQueryTrial>,
     backups: Vec<backup::BackupRecord>,
+    feed: feed::FeedHistory,
     acknowledged: AcknowledgedWrites,
     /// How often each case of the workload was reached.
     coverage: BTreeMap<&'static str, u64>,
@@ -166,8 +173,7 @@ impl History {
         self.record().statuses.clone()
     }
 
-    /// How often each case of transactions, backups, inferred fields and requests by query was
-    /// reached.
+    /// How often each case of the workload was reached.
     pub fn coverage(&self) -> BTreeMap<&'static str, u64> {
         self.record().coverage.clone()
     }
@@ -258,6 +264,7 @@ impl History {
                 .map_err(|violation| anyhow::anyhow!("{violation}, in {path}:\n{register}"))?;
         }
         record.appends.check().map_err(anyhow::Error::msg)?;
+        record.feed.check().map_err(anyhow::Error::msg)?;
         for trial in &record.by_query {
             trial.check().map_err(|violation| anyhow::anyhow!("{violation}, in {trial:?}"))?;
         }

@@ -1,6 +1,7 @@
 //! Runs a fixed sample of simulator seeds, and checks both their results and their coverage.
 
 use pawl_cluster::counters::Counter;
+use pawl_tests::sim::Workload::Changes;
 use pawl_tests::sim::{self, Workload::*};
 
 /// Coverage labels that at least one run must reach, separated by a comma and a space.
@@ -25,7 +26,10 @@ const WORKLOAD_CASES: &str = "backups, backup pages after the first of a shard, 
     transaction scripts, transactions repeated under their key, atomic bulks, \
     atomic bulks rejected by a check, searches of transactions' lists, transfers, \
     transfers rejected for lack of money, totals read by a transaction, totals read by a search, \
-    totals read by a scroll, totals read at a point in time, backups of a shard brought to a cut";
+    totals read by a scroll, totals read at a point in time, backups of a shard brought to a cut, \
+    splits requested, remaps requested, backups restarted by a split, expiries seen by a client, \
+    documents in a feed's snapshot, expiries in a feed, writes of transactions in a feed, \
+    readers that fell behind the feed";
 
 /// The counters that may stay at zero. No fault in a run damages a row on every copy, and a
 /// resignation is too rare for a small sample. Directed tests cover both.
@@ -33,7 +37,7 @@ const UNCOVERED: [Counter; 2] = [Counter::RowsLost, Counter::Resignations];
 
 #[test]
 fn a_sample_of_seeds_upholds_every_guarantee_and_covers_the_rare_paths() {
-    let samples = [(Documents, 0..120), (Locks, 0..20), (Transactions, 0..40)];
+    let samples = [(Documents, 0..120), (Locks, 0..20), (Transactions, 0..40), (Changes, 0..30)];
     let coverage =
         samples.map(|(workload, seeds)| sim::run_seeds(workload, seeds, 2, 1, false).unwrap());
 
@@ -54,10 +58,16 @@ fn transactions_are_strictly_serializable_and_whole_in_every_snapshot() {
 }
 
 #[test]
+fn feeds_are_complete_and_ttls_are_kept_while_shards_split() {
+    sim::run_seeds(Changes, 32..62, 2, 1, false).unwrap();
+}
+
+#[test]
 fn the_same_seed_gives_the_same_run() {
     // Run in parallel, so that anything that depends on real timing is likely to differ.
     sim::run_seeds(Documents, 120..136, 4, 1, true).unwrap();
     sim::run_seeds(Locks, 20..22, 2, 1, true).unwrap();
     sim::run_seeds(Transactions, 40..44, 2, 1, true).unwrap();
+    sim::run_seeds(Changes, 30..32, 2, 1, true).unwrap();
     assert!(sim::run(Documents, 1).unwrap() != sim::run(Documents, 2).unwrap());
 }

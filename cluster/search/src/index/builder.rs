@@ -57,6 +57,23 @@ struct SegmentBuilder<'a> {
 
 /// Indexes documents, which must have distinct keys. They keep their order in the segment.
 pub fn build(documents: &[StoredDocument], mapping: &Mapping) -> Result<BuildResult> {
+    build_with_room(documents, mapping, mapping.remaining_fields())
+}
+
+/// Like [`build`], but leaves out the values for which the mapping has no field, as if it had reached
+/// its field limit.
+pub fn build_without_new_fields(
+    documents: &[StoredDocument],
+    mapping: &Mapping,
+) -> Result<BuildResult> {
+    build_with_room(documents, mapping, 0)
+}
+
+fn build_with_room(
+    documents: &[StoredDocument],
+    mapping: &Mapping,
+    remaining_fields: usize,
+) -> Result<BuildResult> {
     let mut builder = SegmentBuilder {
         mapping,
         scopes: vec![Scope::new(mapping, 0)?],
@@ -64,7 +81,7 @@ pub fn build(documents: &[StoredDocument], mapping: &Mapping) -> Result<BuildRes
         is_used: vec![false; mapping.field_count() + 1],
         ignored: BTreeSet::new(),
         new_fields: Vec::new(),
-        remaining_fields: mapping.remaining_fields(),
+        remaining_fields,
     };
     let mut buffer = Vec::new();
     documents.iter().try_for_each(|document| builder.add(document, &mut buffer))?;

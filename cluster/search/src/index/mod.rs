@@ -81,7 +81,7 @@ use std::sync::LazyLock;
 use tantivy::IndexSettings;
 use tantivy::schema::{Field, IndexRecordOption, Schema, TextFieldIndexing, TextOptions};
 
-pub use builder::{BuildResult, build};
+pub use builder::{BuildResult, build, build_without_new_fields};
 pub use cache::SegmentCache;
 pub use checked::RandomAccessFile;
 pub use checkpoint::{IndexCheckpoint, LogCoverage};

@@ -27,7 +27,7 @@ pub struct CandidateDocument<'a> {
 impl Mapping {
     /// Whether [`check`](Self::check) has anything to do.
     pub fn is_enforced(&self) -> bool {
-        self.is_enforced
+        self.is_enforced || self.successor.as_ref().is_some_and(|it| it.is_enforced)
     }
 
     /// Rejects a document that is incompatible with the mapping. Otherwise returns the fields that
@@ -41,7 +41,7 @@ impl Mapping {
         loop {
             let missing = mapping.missing_fields(candidate)?;
             if missing.is_empty() {
-                return Ok(added);
+                return self.check_successor(candidate).map(|()| added);
             }
             missing.iter().for_each(|field| mapping.to_mut().add_inferred(field));
             // A dynamic template may have given a field an invalid definition.
@@ -51,6 +51,17 @@ impl Mapping {
             mapping.check_limits(self)?;
             added.extend(missing);
         }
+    }
+
+    /// The fields that only the successor lacks are inferred when it indexes the document.
+    fn check_successor(&self, candidate: CandidateDocument<'_>) -> Result<()> {
+        let Some(successor) = self.successor.as_ref().filter(|it| it.is_enforced) else {
+            return Ok(());
+        };
+        successor.check(candidate).map(drop).map_err(|error| {
+            let reason = format!("the document does not fit the index's next mapping: {error}");
+            Error::invalid("mapper_parsing_exception", reason)
+        })
     }
 
     /// Whether the new fields of two writes can be added in one mapping update. No path of one may

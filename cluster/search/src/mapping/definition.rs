@@ -37,6 +37,15 @@ pub fn is_typed(mapping: &JsonObject) -> bool {
     !mapping.is_empty() && mapping.iter().all(is_type)
 }
 
+/// What to do with a field that is declared again with another type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum OnTypeChange {
+    /// Fail.
+    Reject,
+    /// Drop the old declaration, except for the fields of an object that stays one.
+    Replace,
+}
+
 /// Merges `new` into a declared mapping: adds its fields, and replaces the options that it repeats.
 /// `doc_type` is the type that the request named, if any.
 pub fn extend_mapping(
@@ -44,28 +53,60 @@ pub fn extend_mapping(
     new: &JsonObject,
     doc_type: Option<&str>,
 ) -> Result<()> {
+    update(mapping, new, doc_type, OnTypeChange::Reject)
+}
+
+/// Like [`extend_mapping`], but a field may get another type.
+pub fn redeclare_mapping(
+    mapping: &mut JsonObject,
+    new: &JsonObject,
+    doc_type: Option<&str>,
+) -> Result<()> {
+    update(mapping, new, doc_type, OnTypeChange::Replace)
+}
+
+fn update(
+    mapping: &mut JsonObject,
+    new: &JsonObject,
+    doc_type: Option<&str>,
+    on_type_change: OnTypeChange,
+) -> Result<()> {
     let target_type = match doc_type {
         Some(name) if is_typed(mapping) || (mapping.is_empty() && name != "_doc") => {
             Some(name.into())
         }
         None if is_typed(new) && mapping.is_empty() => {
             return new.iter().try_for_each(|(name, type_mapping)| {
-                merge(child_object(mapping, name), expect_object(type_mapping, name)?, "")
+                merge(
+                    child_object(mapping, name),
+                    expect_object(type_mapping, name)?,
+                    "",
+                    on_type_change,
+                )
             });
         }
         None if is_typed(mapping) => mapping.keys().next().cloned(),
         _ => None,
     };
     match target_type {
-        Some(name) => merge(child_object(mapping, &name), new, ""),
-        None => merge(mapping, new, ""),
+        Some(name) => merge(child_object(mapping, &name), new, "", on_type_change),
+        None => merge(mapping, new, "", on_type_change),
     }
 }
 
 /// Merges the definition `new` into `old`, recursively. A name with dots becomes nested objects.
-fn merge(old: &mut JsonObject, new: &JsonObject, path: &str) -> Result<()> {
+fn merge(
+    old: &mut JsonObject,
+    new: &JsonObject,
+    path: &str,
+    on_type_change: OnTypeChange,
+) -> Result<()> {
     if !path.is_empty() && !old.is_empty() && type_of(old) != type_of(new) {
-        return Err(type_change_error(path, type_of(old), type_of(new)));
+        if on_type_change == OnTypeChange::Reject {
+            return Err(type_change_error(path, type_of(old), type_of(new)));
+        }
+        let is_object = matches!(type_of(new), "object" | "nested");
+        old.retain(|key, _| is_object && key == "properties");
     }
     old.retain(|key, _| !RESET_OPTIONS.contains(&key.as_str()) || new.contains_key(key));
     for (key, value) in new {
@@ -83,7 +124,7 @@ fn merge(old: &mut JsonObject, new: &JsonObject, path: &str) -> Result<()> {
             let target = name
                 .split('.')
                 .fold(&mut *old, |parent, name| child_object(child_object(parent, key), name));
-            merge(target, expect_object(field, name)?, &path)?;
+            merge(target, expect_object(field, name)?, &path, on_type_change)?;
         }
     }
     Ok(())

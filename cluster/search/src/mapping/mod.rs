@@ -22,7 +22,7 @@
 //! | --- | --- |
 //! | A document is checked with its new fields in place. | A rejected write decides a type. |
 //! | An incompatible value may stay if it is already stored. | It blocks updates of other fields. |
-//! | A mapping update keeps every type and date format. | Stored values can no longer be indexed. |
+//! | An update keeps every type and date format, unless every document is checked. | Stored values can no longer be indexed. |
 //! | Parsing continues after a problem. | A mapping that was stored unchecked cannot open. |
 //!
 //! A mapping may change in other ways after documents are indexed. [`Mapping::digest`] lets each
@@ -69,7 +69,7 @@ use pawl_proto::InferredField;
 use serde_json::{Map, Value as Json};
 
 pub use check::CandidateDocument;
-pub use definition::{extend_mapping, is_typed as is_typed_mapping};
+pub use definition::{extend_mapping, is_typed as is_typed_mapping, redeclare_mapping};
 pub use describe::FieldCapabilities;
 pub(crate) use field::{FieldKind, FieldMapping, IndexedValue, ip_term};
 pub(crate) use numeric::{CodeBounds, DateContext, NumericKind, real_code};
@@ -181,6 +181,10 @@ pub struct Mapping {
     inferred: Vec<InferredField>,
     problems: Vec<MappingProblem>,
     settings: SearchSettings,
+    /// How many times the index's declared fields have been replaced.
+    switches: u32,
+    /// The mapping that may replace this one, and which documents must therefore fit too.
+    successor: Option<Arc<Mapping>>,
 }
 
 impl Default for Mapping {
@@ -235,13 +239,35 @@ impl Mapping {
         self.inferred.len()
     }
 
-    /// Checks that this mapping may replace `old`. It must not add a problem, change the type of a
-    /// field, drop a date format, or grow beyond the field limit.
+    /// Records how many times the index's declared fields have been replaced.
+    #[must_use]
+    pub fn with_switches(self, switches: u32) -> Self {
+        Self { switches, ..self }
+    }
+
+    /// Makes [`check`](Self::check) also reject the documents that do not fit `successor`.
+    #[must_use]
+    pub fn with_successor(self, successor: Arc<Self>) -> Self {
+        Self { successor: Some(successor), ..self }
+    }
+
+    /// A number that increases with every change to the fields of an index.
+    pub fn version(&self) -> u32 {
+        self.switches + self.inferred.len() as u32
+    }
+
+    /// Checks that this mapping may replace `old`, once all documents are known to fit it. It must not
+    /// add a problem, or grow beyond the field limit.
+    pub fn check_replacement(&self, old: &Self) -> Result<()> {
+        let problem = self.problems.iter().find(|problem| !old.problems.contains(problem));
+        problem.map_or_else(|| self.check_limits(old), |problem| Err(problem.error.clone()))
+    }
+
+    /// Checks that this mapping may replace `old`, whatever the documents. It must be a valid
+    /// replacement that neither changes the type of a field nor drops a date format.
     pub fn check_update(&self, old: &Self) -> Result<()> {
-        if let Some(problem) = self.problems.iter().find(|problem| !old.problems.contains(problem))
-        {
-            return Err(problem.error.clone());
-        }
+        self.check_replacement(old)?;
+
         for (path, before) in &old.nodes {
             let from = before.type_name();
             if let Some(to) =
@@ -264,7 +290,7 @@ impl Mapping {
                 )));
             }
         }
-        self.check_limits(old)
+        Ok(())
     }
 
     /// A mapping that is already above a limit is accepted as long as it does not grow.

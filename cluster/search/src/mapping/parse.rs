@@ -37,6 +37,8 @@ struct MappingParser<'a> {
 
 fn empty_mapping(settings: SearchSettings) -> Mapping {
     Mapping {
+        switches: 0,
+        successor: None,
         nodes: Default::default(),
         types: Default::default(),
         root: RootOptions::default(),

@@ -14,10 +14,13 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use pawl_proto::operation::{Action, Condition};
-use pawl_proto::{Delete, IndexId, Operation, PartitionId, Stamp, Transaction, TransactionItem};
+use pawl_proto::{
+    Delete, Index, IndexId, Operation, PartitionId, Stamp, Transaction, TransactionItem,
+};
 
 use crate::client::{Client, Deadline};
 use crate::document::blocks;
+use crate::metadata::Catalog;
 use crate::timing::TICK;
 
 const MAX_CONCURRENT_PROBES: usize = 64;
@@ -29,29 +32,37 @@ impl Client {
     pub async fn drain_writes(&self, index: IndexId, timeout: Duration) -> bool {
         let deadline = Deadline::after(timeout);
         let catalog = self.catalog();
-        let shards = catalog.index(index).map_or(0, |it| it.shards.len() as u32);
+        let shards = catalog.index(index).into_iter().flat_map(Index::partitions);
         // A sequencer that is created from now on knows of the block.
         let has_sequencer = catalog.index(IndexId::SEQUENCER).is_some();
 
-        let mut probes = vec![(PartitionId { index, shard: None }, probe())];
-        for partition in (0..shards).map(|shard| PartitionId { index, shard: Some(shard) }) {
-            probes.push((partition, probe()));
-            probes.extend(has_sequencer.then(|| (PartitionId::SEQUENCER, transaction(partition))));
+        let locks = PartitionId::lock_documents(index);
+        let mut probes = vec![(locks, locks, probe())];
+        for partition in shards {
+            probes.push((partition, partition, probe()));
+            probes.extend(
+                has_sequencer.then(|| (partition, PartitionId::SEQUENCER, transaction(partition))),
+            );
         }
         let sent = stream::iter(probes)
-            .map(|(to, probe)| self.send_until_blocked(index, to, probe, deadline));
+            .map(|(partition, to, probe)| self.send_until_blocked(partition, to, probe, deadline));
         sent.buffer_unordered(MAX_CONCURRENT_PROBES).all(std::future::ready).await
     }
 
     async fn send_until_blocked(
         &self,
-        index: IndexId,
+        partition: PartitionId,
         to: PartitionId,
         probe: Operation,
         deadline: Deadline,
     ) -> bool {
-        // The block may be lifted, or the index deleted, in the meantime.
-        while self.catalog().index(index).is_some_and(|it| blocks::stops_writes(&it.settings)) {
+        // The block may be lifted, or the index deleted, in the meantime. A shard that is split has
+        // committed its whole log, and its successors know of the block.
+        let needs_probe = |catalog: &Catalog| {
+            catalog.index(partition.index).is_some_and(|it| blocks::stops_writes(&it.settings))
+                && !catalog.is_split(partition)
+        };
+        while needs_probe(&self.catalog()) {
             let reservation = self.new_reservation();
             let sent = self.execute_on_primary(
                 to,

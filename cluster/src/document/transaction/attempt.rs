@@ -7,8 +7,8 @@ use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{
-    Conflict, Document, Empty, Index, IndexId, InferredField, Operation, Outcome, PartitionId,
-    RowChange, Stamp, Transaction, UnreadableRow, Written,
+    Conflict, Document, DocumentChange, Empty, Index, IndexId, InferredField, Operation, Outcome,
+    PartitionId, RowChange, Stamp, Transaction, TransactionRef, UnreadableRow, Written,
 };
 use pawl_search::Mapping;
 
@@ -20,7 +20,7 @@ use crate::document::{
 };
 use crate::limits::{MAX_TRANSACTION_BYTES, MAX_TRANSACTION_STEPS};
 use crate::log::{Log, Overlay};
-use crate::storage::key;
+use crate::storage::{checksum, key};
 
 /// A row as it was before the transaction first changed it.
 type OriginalRows = BTreeMap<(PartitionId, Bytes), Option<Bytes>>;
@@ -41,6 +41,8 @@ pub(super) struct Attempt<'a> {
     written_bytes: usize,
     /// The size of the sources that the updates have returned.
     returned_bytes: usize,
+    /// Every write of a document, in order, with its shard.
+    writes: Vec<(PartitionId, RowChange)>,
 }
 
 impl<'a> Attempt<'a> {
@@ -55,6 +57,7 @@ impl<'a> Attempt<'a> {
             written: BTreeMap::new(),
             written_bytes: 0,
             returned_bytes: 0,
+            writes: Vec::new(),
         }
     }
 
@@ -90,7 +93,7 @@ impl<'a> Attempt<'a> {
         let partition = self.transaction.items[position].partition;
         let workspace = workspace_mut(&mut self.context, partition);
         workspace.needs_refresh |= operation.refresh();
-        let document = changes.iter().map(|it| &it.key).find(|it| key::is_document(it)).cloned();
+        let document = changes.iter().find(|it| key::is_document(&it.key)).cloned();
         if document.is_some() {
             let counts = (workspace.next_stamp, workspace.docs_delta);
             self.original_counts.entry(partition).or_insert(counts);
@@ -99,7 +102,8 @@ impl<'a> Attempt<'a> {
             workspace.docs_delta += docs_delta;
         }
         self.change_rows(position, changes);
-        self.check_output_limits(position, document, &outcome)?;
+        self.check_output_limits(position, document.as_ref().map(|it| it.key.clone()), &outcome)?;
+        self.writes.extend(document.map(|write| (partition, write)));
 
         Failure::if_rejected(position, outcome)
             .map_err(|failure| fail(self.without_undone_stamp(partition, failure.reason)))
@@ -117,7 +121,12 @@ impl<'a> Attempt<'a> {
             let bytes = self.source_bytes(position, &key)?;
             let address = (self.transaction.items[position].partition, key);
             self.written_bytes += bytes;
-            self.written_bytes -= self.written.insert(address, bytes).unwrap_or_default();
+
+            // A write replaces the document's previous one, unless the change feed needs both.
+            let previous_bytes = self.written.insert(address, bytes).unwrap_or_default();
+            if self.workspace(position).writes.is_none() {
+                self.written_bytes -= previous_bytes;
+            }
         }
         if let Some(Kind::Written(Written { source: Some(source), .. })) = &outcome.kind {
             self.returned_bytes += source.len();
@@ -157,6 +166,7 @@ impl<'a> Attempt<'a> {
             stamp: workspace.next_stamp,
             initiator: Initiator::Client,
             now_ms: inputs.now_ms,
+            ttl_start_ms: self.context.ttl_start_ms,
             retention_ms: workspace.retention_ms,
             kind: PartitionKind::Shard,
             scripts: self.context.scripts,
@@ -248,6 +258,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn undo(&mut self, is_undone: impl Fn(&[u8]) -> bool) {
+        self.writes.clear();
         for ((partition, key), value) in self.original_rows.extract_if(.., |it, _| is_undone(&it.1))
         {
             workspace_mut(&mut self.context, partition).replace(RowChange { key, value });
@@ -265,6 +276,17 @@ impl<'a> Attempt<'a> {
             let workspace = workspace_mut(&mut self.context, partition);
             bytes += key.len() + workspace.rows.get(&key).map_or(0, Bytes::len);
             workspace.changed.insert(key);
+        }
+
+        let id = checksum(&self.context.inputs.seed);
+        let transaction = Some(TransactionRef { id, writes: self.writes.len() as u32 });
+        for (partition, RowChange { key, value }) in self.writes {
+            let Workspace { writes, rows, .. } = workspace_mut(&mut self.context, partition);
+            if let Some((writes, document)) = writes.as_mut().zip(value) {
+                bytes +=
+                    key.len() + if rows.get(&key) == Some(&document) { 0 } else { document.len() };
+                writes.push(DocumentChange { key, document, transaction, is_snapshot: None });
+            }
         }
         bytes
     }

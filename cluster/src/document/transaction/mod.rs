@@ -64,6 +64,8 @@ pub(crate) struct TransactionContext<'a> {
     pub indices: IndexLookup<'a>,
     pub scripts: &'a mut ScriptCache,
     pub inputs: ScriptInputs,
+    /// The Unix time from which a ttl counts.
+    pub ttl_start_ms: u64,
     /// The work done so far in this turn, measured in script steps. Execution adds to it.
     pub steps: &'a mut u64,
     pub counters: &'a Counters,

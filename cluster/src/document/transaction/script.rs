@@ -1,6 +1,6 @@
 //! Runs the script of a transaction, and writes the documents that it changes.
 
-use pawl_proto::operation::Action;
+use pawl_proto::operation::{Action, Ttl};
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::written::Effect;
@@ -54,12 +54,13 @@ pub(super) fn run(
         };
 
         // The check has already tested the condition and the fence. As in an update, an existing
-        // document keeps its routing value.
+        // document keeps its routing value and its expiry.
         let operation = Operation {
             doc_type: item.operation.doc_type.clone(),
             id: item.operation.id.clone(),
             routing: live.map_or_else(|| item.operation.routing.clone(), |it| it.routing),
             action: Some(action),
+            ttl: Some(Ttl::Unchanged(Empty {})),
             ..Operation::default()
         };
         let mut outcome = attempt.execute(position, &operation)?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use pawl_proto::{HeldState, RowChange, Stamp, UnreadableRow};
+use pawl_proto::{DocumentChange, HeldState, RowChange, Stamp, UnreadableRow};
 use prost::Message;
 
 use crate::limits::MAX_TRANSACTION_ROW_BYTES;
@@ -50,6 +50,8 @@ pub(crate) struct Workspace {
     /// The keys that finished transactions have changed.
     pub(super) changed: BTreeSet<Bytes>,
     pub(super) retention_ms: u64,
+    /// Every write of the finished transactions, in order. `None` if the change feed is off.
+    pub(super) writes: Option<Vec<DocumentChange>>,
     /// Whether writes that store a document are rejected.
     pub is_disk_full: bool,
     /// The stamp of the next write of a document.
@@ -66,6 +68,7 @@ impl From<HeldState> for Workspace {
             rows: state.rows.into_iter().filter_map(|row| Some((row.key, row.value?))).collect(),
             damaged: state.damaged,
             changed: BTreeSet::new(),
+            writes: state.has_feed.then(Vec::new),
             retention_ms: state.retention_ms,
             is_disk_full: state.is_disk_full,
             next_stamp: state.first_stamp,
@@ -82,6 +85,18 @@ impl Workspace {
         let change =
             |key: &Bytes| RowChange { key: key.clone(), value: self.rows.get(key).cloned() };
         self.changed.iter().map(change).collect()
+    }
+
+    /// Returns the writes for the change feed. The last of each document is left empty, because
+    /// [`Self::changes`] has it.
+    pub fn writes(&self) -> Vec<DocumentChange> {
+        let without_last = |write: &DocumentChange| match self.rows.get(&write.key) {
+            Some(last) if *last == write.document => {
+                DocumentChange { document: Bytes::new(), ..write.clone() }
+            }
+            _ => write.clone(),
+        };
+        self.writes.iter().flatten().map(without_last).collect()
     }
 
     pub(super) fn get_decoded<M: Message + Default>(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pawl_proto::limit_reached::Limit;
-use pawl_proto::operation::Action;
+use pawl_proto::operation::{Action, Ttl};
 use pawl_proto::rejection::Reason;
 use pawl_proto::*;
 use prost::Message;
@@ -105,7 +105,7 @@ impl Leader {
         let number = self.next_number;
         self.next_number += operations.len() as u64;
         let request = ForwardRequest {
-            partition: PartitionId { index: IndexId(index), shard: None },
+            partition: PartitionId::lock_documents(IndexId(index)),
             term: self.consensus.leader_term().unwrap(),
             origin: SENDER,
             number,
@@ -158,7 +158,7 @@ fn lock_documents_are_limited_across_indices_before_they_are_applied() {
 #[test]
 fn past_the_limit_only_writes_that_do_not_grow_lock_documents_are_accepted() {
     let mut leader = Leader::new();
-    let renewal = Operation { ttl_ms: Some(60_000), ..put("leased", 10) };
+    let renewal = Operation { ttl: Some(Ttl::AfterMs(60_000)), ..put("leased", 10) };
     leader.execute(1, vec![renewal.clone(), put("tiny", 0), put("other", 0)]);
     let mut leader = leader.reopened(100);
     let fenced_read =
@@ -169,7 +169,7 @@ fn past_the_limit_only_writes_that_do_not_grow_lock_documents_are_accepted() {
     assert_eq!(leader.execute(1, vec![delete("tiny"), put("tiny", 0)]), [true, false]);
     // The document's version passes 127, and so grows by one byte.
     assert_eq!(
-        leader.execute(1, vec![Operation { ttl_ms: Some(100), ..renewal }; 200]),
+        leader.execute(1, vec![Operation { ttl: Some(Ttl::AfterMs(100)), ..renewal }; 200]),
         [true; 200]
     );
     leader.run_ticks(10);

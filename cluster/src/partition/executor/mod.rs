@@ -22,6 +22,8 @@
 //! runs from then on. Every later executor knows of the removal too, because its term began later
 //! in the Raft log.
 
+mod expiry;
+mod housekeeping;
 mod participant;
 mod search;
 
@@ -41,6 +43,8 @@ use rand::RngExt;
 
 pub(crate) use self::search::as_context_search;
 use super::exec_context::limit_reached;
+use super::expirer::Expirer;
+use super::feed_trimmer::FeedTrimmer;
 use super::holds::Holds;
 use super::job::{AwaitingFields, BatchJob};
 use super::pending_replies::{PendingPayload, PendingReplies, PendingReply, ReleaseCondition};
@@ -55,7 +59,7 @@ use crate::env::{Env, MemoryBudgets, MemoryUsage, ShardSearch};
 use crate::limits::{MAX_PENDING_REPLY_BYTES, MAX_QUEUED_READ_BYTES, MAX_STEPS_PER_TURN};
 use crate::log::{AppliedState, ClientSessions, Log, Overlay, transactions};
 use crate::storage;
-use crate::timing::{BACKUP_LOG_RETENTION, RESEND_INTERVAL, Ticks};
+use crate::timing::{BACKUP_LOG_RETENTION, Ticks};
 
 /// Why a job has stopped running.
 enum StopReason {
@@ -92,6 +96,8 @@ pub(crate) struct Executor {
     /// Whether the last turn left jobs queued because too many replies were pending.
     awaits_release: bool,
     sweeper: Sweeper,
+    expirer: Expirer,
+    feed: FeedTrimmer,
     retention: RetentionClock,
     visibility: SearchVisibility,
     /// When a backup last read a page and may have more pages to read.
@@ -105,10 +111,12 @@ impl Executor {
         let mut sessions = applied_state.sessions.clone();
         let mut state = applied_state.transactions.clone();
         let mut gate = SnapshotGate::default();
+        let mut feed = FeedTrimmer::new(applied_state.feed.map(|feed| feed.start));
         for logged in log.entries_from(applied_state.applied) {
             sessions.record_entry(&logged.entry);
             transactions::record_entry(&mut state, &logged.entry);
             gate.record_entry(&logged.entry);
+            feed.record_entry(&logged.entry);
         }
         let mut holds = Holds::default();
         holds.set(state.hold);
@@ -129,6 +137,8 @@ impl Executor {
             pending_replies: PendingReplies::new(budgets.pending_replies.register()),
             awaits_release: false,
             sweeper: Sweeper::default(),
+            expirer: Expirer::default(),
+            feed,
             visibility: SearchVisibility::new(log.end()),
             last_dump_at: None,
         }
@@ -177,6 +187,7 @@ impl Executor {
             self.write_queue.push_front(job);
         }
         self.end_hold(context, env)?;
+        self.switch_feed(context, env)?;
 
         while let Some(mut job) = self.read_queue.pop_front() {
             match self.run_job(&mut job, context, &mut turn_budget.read_steps, env)? {
@@ -224,37 +235,6 @@ impl Executor {
     fn wait_for_hold(&mut self, job: BatchJob, env: &Env) {
         env.counters.increment(Counter::HoldWaits);
         self.holds.park(job, env.now);
-    }
-
-    /// Does periodic cleanup: expires old replies and jobs, asks about an orphaned hold, purges
-    /// rows whose retention period has ended, and drops the sessions of removed nodes.
-    pub fn tick(&mut self, context: &mut ExecContext<'_>, env: &mut Env) -> storage::Result<()> {
-        if env.now.is_multiple_of(RESEND_INTERVAL) {
-            self.pending_replies.expire(env.now);
-            self.holds.take_expired(env.now).iter().for_each(|job| self.remove_job(job));
-        }
-        self.holds.query_if_orphaned(context.partition, context.catalog, env);
-
-        // A purge can be a large entry, so it waits while memory is short.
-        if !context.has_room() || context.backlog.is_node_exhausted() {
-            return Ok(());
-        }
-
-        let removed_nodes: Vec<NodeId> =
-            self.sessions.open_nodes().filter(|node| context.catalog.was_removed(*node)).collect();
-        let mut overlay = Overlay::new(context.log, context.rows);
-        let settings = &context.index.settings;
-        let changes =
-            self.sweeper.sweep(&mut overlay, settings, &self.retention, &self.holds, env.now)?;
-        let records_clock =
-            self.retention.needs_recording(env.now) && self.sweeper.has_pending_rows(settings);
-        if !changes.is_empty() || !removed_nodes.is_empty() || records_clock {
-            env.counters.add(Counter::Purged, changes.len() / 2);
-            let entry = Entry { changes, removed_nodes, ..Entry::default() };
-            self.sessions.record_entry(&entry);
-            self.append_entry(entry, context, env)?;
-        }
-        Ok(())
     }
 
     /// Executes a write on the leader's own initiative, such as the deletion of an expired lock
@@ -329,6 +309,17 @@ impl Executor {
             return Ok(self.run_search(job, search, context, env));
         }
 
+        // This reply only prompts a read of the change feed, so it needs no round.
+        if let [Operation { action: Some(Action::AwaitCommit(position)), .. }] =
+            job.request.operations[..]
+        {
+            let reply = build_reply(&job.request, vec![Kind::Committed(Empty {}).into()]);
+            let payload = PendingPayload::Reply(job.request.origin.node, reply);
+            let condition = ReleaseCondition::Commit(SeqNo(position.0.saturating_add(1)));
+            self.hold_reply(job, payload, job.bytes, condition, env);
+            return Ok(StopReason::Finished);
+        }
+
         // Ignore a delayed attempt of a request that its coordinator has finished with.
         self.sessions.advance_oldest_open(&job.request.origin);
         if self.sessions.is_closed(&job.request.origin, job.request.number) {
@@ -349,6 +340,12 @@ impl Executor {
             }
             if job.needs_log() && self.awaiting_fields.blocks(job.next_operation()) {
                 return Ok(StopReason::NeedsFields(Vec::new()));
+            }
+            if !job.overloaded
+                && let Some(reason) =
+                    self.expire_before(job.next_operation(), context, steps, env)?
+            {
+                return Ok(reason);
             }
             match storage::catch_damage(self.execute_next(job, context, steps, env))? {
                 Ok(fields) if fields.is_empty() => {}
@@ -440,8 +437,19 @@ impl Executor {
             let (mut result, observed_point) = match (rejection, &operation.action) {
                 (Some(reason), _) => (ExecResult::from_outcome(reason), SeqNo(0)),
                 (None, Some(Action::Dump(dump))) => context.dump(dump, self.last_batch, steps)?,
+                (None, Some(Action::ReadChanges(request))) => {
+                    context.read_changes(request, self.feed.start(), steps, env)?
+                }
                 (None, Some(Action::Transaction(transaction))) => {
-                    context.execute_transaction(transaction, inputs, retention_ms, steps, env)?
+                    let has_feed = self.feed.start().is_some();
+                    context.execute_transaction(
+                        transaction,
+                        inputs,
+                        retention_ms,
+                        has_feed,
+                        steps,
+                        env,
+                    )?
                 }
                 (None, _) => context.execute(
                     operation,
@@ -467,7 +475,9 @@ impl Executor {
             result
         };
 
-        let ExecResult { outcome, changes, docs_delta, transaction_stamps, .. } = result;
+        let ExecResult {
+            outcome, changes, docs_delta, transaction_stamps, transaction_writes, ..
+        } = result;
         // After its last page, a backup follows a shard that takes part in batches of transactions.
         let is_followed = self.last_batch != BatchId::default();
         if matches!(&outcome.kind, Some(Kind::Page(page)) if page.next.is_some() || is_followed) {
@@ -491,8 +501,14 @@ impl Executor {
                 outcomes: (job.logged_outcomes..job.outcomes.len()).map(request_outcome).collect(),
             }
         });
-        let transaction_info = transaction_stamps
-            .map(|_| TransactionInfo { is_atomic: true, ..TransactionInfo::default() }.into());
+        let transaction_info = transaction_stamps.map(|_| {
+            TransactionInfo {
+                is_atomic: true,
+                writes: transaction_writes,
+                ..TransactionInfo::default()
+            }
+            .into()
+        });
         let entry = Entry { changes, docs_delta, outcomes, transaction_info, ..Entry::default() };
         self.append_with_stamps(entry, transaction_stamps.unwrap_or(1), context, env)?;
         job.logged_outcomes = job.outcomes.len();
@@ -523,9 +539,15 @@ impl Executor {
         context: &mut ExecContext<'_>,
         env: &Env,
     ) -> storage::Result<()> {
+        assert!(
+            !context.is_sealed() || self.holds.is_holding(),
+            "a sealed log takes only the entry that ends its hold"
+        );
         entry.stamp = context.next_stamp();
         entry.retention_ms = Some(self.retention.record(env.now));
         self.sweeper.track(&entry.changes);
+        self.expirer.track(&entry.changes);
+        self.feed.record_entry(&entry);
         self.gate.record_entry(&entry);
         context.append(&entry)?;
         if let Some(info) = entry.transaction_info {

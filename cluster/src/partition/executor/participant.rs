@@ -82,12 +82,12 @@ impl Executor {
                 return Ok(());
             }
 
-            let hold = Hold {
-                batch: *batch,
-                rows: request.rows.clone(),
-                first_stamp: context.next_stamp(),
-            };
+            let batch = *batch;
+            let rows = request.rows.clone();
             let stamps = request.stamps.into();
+            self.expire_before_hold(rows.iter().map(|row| &row.key), context, env)?;
+
+            let hold = Hold { batch, rows, first_stamp: context.next_stamp() };
             let info = TransactionInfo { hold: Some(hold), ..TransactionInfo::default() };
             let entry = Entry { transaction_info: Some(info.into()), ..Entry::default() };
             self.append_for_sequencer(entry, stamps, context, env)?;
@@ -98,7 +98,11 @@ impl Executor {
         let retention_ms = self.retention.reading_ms(env.now);
         let keys = rows.iter().map(|row| &row.key);
         let (state, _) = context.read_held_state(keys, max_bytes, retention_ms, steps)?;
-        let state = Some(HeldState { first_stamp: *first_stamp, ..state });
+        let state = Some(HeldState {
+            first_stamp: *first_stamp,
+            has_feed: self.feed.start().is_some(),
+            ..state
+        });
         self.holds.pending = None;
         self.reply_to_sequencer(from, ParticipantReply { state, ..reply }, context, env);
         Ok(())
@@ -106,7 +110,9 @@ impl Executor {
 
     fn has_room_for_hold(&self, context: &ExecContext<'_>) -> bool {
         let is_within_share = self.holds.backlog_bytes() < context.max_backlog_bytes().div_ceil(2);
-        !context.backlog.is_node_exhausted() && (context.has_room() || is_within_share)
+        !context.backlog.is_node_exhausted()
+            && !context.is_sealed()
+            && (context.has_room() || is_within_share)
     }
 
     fn append_for_sequencer(

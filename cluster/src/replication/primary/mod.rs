@@ -81,8 +81,10 @@ impl Primary {
         // knows: the old primary may have committed it and replied to the client.
         let gap = copy.log.end();
 
-        // A shard's first primary has no history, and its promotion is not a failover.
-        env.counters.add(Counter::Failovers, (!copy.header.history.is_empty()).into());
+        // The promotion of a shard's first primary is not a failover. It has no history, except for
+        // the last term of the shard that was split into this one.
+        let inherited_terms = usize::from(copy.header.partition.generation.is_some());
+        env.counters.add(Counter::Failovers, (copy.header.history.len() > inherited_terms).into());
 
         // Record that the term begins at the gap, which truncates the entries beyond it. The same
         // history later makes each replica drop its own old entries from that position on.
@@ -146,7 +148,6 @@ impl Primary {
         assert!(copy.has_all_committed(), "a primary has every committed entry");
         assert_eq!(copy.log.entries_from(copy.log.end()).count(), 0, "a primary's log has no gap");
 
-        copy.poll_disk(env);
         // The sequencer's next step waits for a commit, so it must learn of that first.
         if matches!(self.service, Service::Sequencer(_)) {
             self.advance_commit_point(copy, env);
@@ -183,7 +184,7 @@ impl Primary {
             }));
         }
 
-        copy.apply_committed(apply_limit, env);
+        copy.apply_committed(apply_limit, env)?;
         Ok(copy.awaits_disk(env) || env.wants_another_turn || apply_limit.is_some())
     }
 
@@ -206,7 +207,7 @@ impl Primary {
         let first_new = copy.log.end();
         let table = env.table.clone();
         let (index, mapping) = catalog
-            .index_with_mapping(copy.header.partition.index)
+            .index_for_writes(copy.header.partition.index)
             .expect("a copy is dropped when its index is deleted");
         let mut context = ExecContext {
             catalog,
@@ -215,6 +216,7 @@ impl Primary {
             mapping,
             log: &mut copy.log,
             rows: &Store::new(&table, copy.header.store),
+            applied_feed: copy.applied_state.feed,
             rounds: &mut self.rounds,
             term: copy.header.term,
             kind: PartitionKind::Shard,

@@ -49,7 +49,7 @@ impl Service {
         match self {
             Self::Documents(executor) => {
                 executor.run_queued(context, turn_budget, env)?;
-                if env.is_tick { executor.tick(context, env) } else { Ok(()) }
+                if env.is_tick { executor.tick(context, turn_budget, env) } else { Ok(()) }
             }
             Self::Sequencer(sequencer) => sequencer.advance(context, turn_budget, env),
         }

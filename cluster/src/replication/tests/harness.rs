@@ -20,7 +20,7 @@ use crate::metadata::{Catalog, MetaState};
 use crate::replication::local_shards::LocalShards;
 use crate::replication::recovered::RecoveredState;
 use crate::storage::{
-    DiskEvent, JournalJob, MemoryDirectory, RowReader, Store, Table, TableJob, key,
+    DiskEvent, JournalJob, MemoryDirectory, RowReader, Store, StoreWrite, Table, TableJob, key,
 };
 use crate::timing::Ticks;
 
@@ -28,7 +28,7 @@ pub const A: usize = 0;
 pub const B: usize = 1;
 pub const C: usize = 2;
 const CLIENT: NodeId = NodeId(99);
-const PARTITION: PartitionId = PartitionId { index: IndexId(1), shard: Some(0) };
+const PARTITION: PartitionId = PartitionId::new(IndexId(1), 0, 0);
 
 pub struct TestNode {
     pub env: Env,
@@ -492,9 +492,16 @@ impl TestCluster {
         }
         for job in std::mem::take(stalled_writes).into_iter().chain(effects.disk.table) {
             match job {
-                TableJob::Write { .. } if *is_table_stalled => stalled_writes.push(job),
-                TableJob::Write { ticket, store, rows, summary } => {
-                    Store::new(&env.table, store).write(rows, &summary);
+                TableJob::Write(..) | TableJob::Sync(_) if *is_table_stalled => {
+                    stalled_writes.push(job)
+                }
+                TableJob::DiscardRows(store, keys) => {
+                    block_on(Store::new(&env.table, store).discard(&keys)).unwrap()
+                }
+                TableJob::Write(ticket, writes) => {
+                    for StoreWrite { store, rows, summary } in writes {
+                        Store::new(&env.table, store).write(rows, summary.as_ref());
+                    }
                     env.disk.on_event(&DiskEvent::Written(ticket));
                 }
                 TableJob::Sync(ticket) => {

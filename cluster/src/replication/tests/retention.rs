@@ -81,7 +81,7 @@ fn a_restored_tombstone_is_kept_for_the_full_period_whatever_its_date() {
     let mut cluster = TestCluster::new(&[A, B, C]);
     cluster.skip_time(GC_DELETES * 2);
     let restore = |id: &str, at_ms| {
-        let deletion = Some(Deletion { at_ms, external: false });
+        let deletion = Some(Deletion { at_ms, external: false, is_expiry: None });
         let tombstone = Document { version: Version(5), deletion, ..Document::default() };
         let row =
             Row { id: id.into(), value: Some(tombstone.encode_to_vec().into()), ..Row::default() };

@@ -25,7 +25,7 @@ use tokio::sync::watch;
 pub(crate) use journal::{JournalJob, JournalTicket, run_journal};
 pub(crate) use maintenance::{Maintenance, MaintenanceJob};
 pub(crate) use space::watch_space;
-pub(crate) use table::{TableJob, TableTicket, run_table};
+pub(crate) use table::{StoreWrite, TableJob, TableTicket, run_table};
 
 use super::{JournalSize, is_out_of_space};
 use crate::counters::{Counter, Counters};

@@ -18,14 +18,21 @@ use crate::storage::table::{RowValue, Table};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TableTicket(pub u64);
 
+/// Rows to write to one store.
+#[derive(Debug)]
+pub(crate) struct StoreWrite {
+    pub store: StoreId,
+    pub rows: Vec<(Bytes, RowValue)>,
+    pub summary: Option<AppliedSummary>,
+}
+
 #[derive(Debug)]
 pub(crate) enum TableJob {
-    Write {
-        ticket: TableTicket,
-        store: StoreId,
-        rows: Vec<(Bytes, RowValue)>,
-        summary: AppliedSummary,
-    },
+    /// The table is flushed only between two jobs, so a crash keeps all these writes or none. A
+    /// summary therefore always matches its rows.
+    Write(TableTicket, Vec<StoreWrite>),
+    /// Removes a range of a store's rows, durably.
+    DiscardRows(StoreId, Range<Bytes>),
     /// Replaces a damaged row, if the value matches its checksum.
     Repair { store: StoreId, key: Bytes, value: Bytes },
     /// Flushes the memtable, which makes all earlier writes durable.
@@ -47,8 +54,11 @@ pub(crate) async fn run_table(
     let mut worker = TableWorker { table, jobs, queued: VecDeque::new(), timer, counters };
     while let Some(job) = worker.next_job().await {
         match job {
-            TableJob::Write { ticket, store, rows, summary } => {
-                Store::new(&worker.table, store).write(rows, &summary);
+            TableJob::DiscardRows(store, keys) => worker.discard_rows(store, &keys).await?,
+            TableJob::Write(ticket, writes) => {
+                for StoreWrite { store, rows, summary } in writes {
+                    Store::new(&worker.table, store).write(rows, summary.as_ref());
+                }
                 if worker.table.is_memtable_full() {
                     worker.flush().await?;
                 }
@@ -100,6 +110,14 @@ impl TableWorker {
             self.look_ahead();
             let purged: Vec<StoreId> = self.queued.iter().filter_map(purged_store).collect();
             none_if_disk_full(Store::purge(&self.table, &purged).await, &self.counters)?;
+            next_poll(&mut self.timer).await?;
+        }
+        Ok(())
+    }
+
+    async fn discard_rows(&mut self, store: StoreId, keys: &Range<Bytes>) -> io::Result<()> {
+        let store = Store::new(&self.table, store);
+        while none_if_disk_full(store.discard(keys).await, &self.counters)?.is_none() {
             next_poll(&mut self.timer).await?;
         }
         Ok(())

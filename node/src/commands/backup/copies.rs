@@ -37,7 +37,7 @@ pub(super) type NamedPartition = (PartitionId, String);
 struct PartitionCopy {
     index_name: String,
     file: BackupFileWriter,
-    /// That point. Absent if the index has been deleted.
+    /// That point. Absent if the index has been deleted or split.
     end: Option<BackupCursor>,
 }
 
@@ -83,6 +83,11 @@ impl<'a> PartitionCopies<'a> {
         Ok(next.or(end).is_some_and(|cursor| cursor.last_batch.is_some()))
     }
 
+    /// Forgets the copies of an index, which is about to be copied again.
+    pub fn remove(&self, index: IndexId) {
+        self.copies().retain(|partition, _| partition.index != index);
+    }
+
     /// Syncs the files, and returns their names and checksums.
     pub fn finish(self) -> Result<BTreeMap<String, String>> {
         std::mem::take(&mut *self.copies()).into_values().map(|copy| copy.file.finish()).collect()
@@ -117,7 +122,8 @@ impl<'a> PartitionCopies<'a> {
         })
     }
 
-    /// Copies a partition to its file. The file is incomplete only if the index has been deleted.
+    /// Copies a partition to its file. The file is incomplete only if the index has been deleted or
+    /// split.
     fn copy(&self, partition: PartitionId, index_name: &str) -> Result<()> {
         let new_copy = || {
             let file = BackupFileWriter::create(self.directory, &directory::file_name(partition))?;
@@ -172,9 +178,9 @@ impl<'a> PartitionCopies<'a> {
         }
     }
 
-    /// Returns the page in a response, or `None` if the partition's index has been deleted.
+    /// Returns the page in a response, or `None` if the partition's index has been deleted or split.
     fn decode(&self, partition: PartitionId, response: BinaryResponse) -> Result<Option<DumpPage>> {
-        if response.status == 404 && self.is_deleted(partition.index)? {
+        if response.status == 409 || (response.status == 404 && self.is_deleted(partition.index)?) {
             return Ok(None);
         }
         Ok(Some(DumpPage::decode(response.success_body()?)?))

@@ -1,6 +1,6 @@
 //! `pawl backup`: writes a running cluster's partitions and metadata to a directory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -51,11 +51,18 @@ fn write_backup(
     let bar = progress_bar("backup", counts.sum(), "{human_pos} of about {human_len} documents");
 
     let copies = PartitionCopies::new(directory, cluster, &bar);
-    let mut seen = BTreeSet::<IndexId>::new();
+    // The generation in which each index was copied. An index that is split is copied again.
+    let mut seen = BTreeMap::<IndexId, u32>::new();
     for pass in 0.. {
         let mut new = Vec::new();
-        for index in metadata.indices.iter().filter(|it| !seen.contains(&it.id)) {
-            if pass < PASSES || shares_transaction(index, &copies)? {
+        for index in &metadata.indices {
+            let is_new = match seen.get(&index.id) {
+                Some(generation) => *generation != index.generation(),
+                None => pass < PASSES || shares_transaction(index, &copies)?,
+            };
+            if is_new {
+                seen.insert(index.id, index.generation());
+                copies.remove(index.id);
                 new.extend(partitions(index).map(|(_, it)| (it, index.name.clone())));
             }
         }
@@ -66,7 +73,6 @@ fn write_backup(
             pass < MAX_PASSES,
             "transactions write to new indices faster than they can be read"
         );
-        seen.extend(new.iter().map(|(partition, _)| partition.index));
         copies.add(new)?;
         metadata = read_metadata(cluster)?;
     }
@@ -75,7 +81,7 @@ fn write_backup(
 
     // Make the metadata and the files agree: omit the indices that were created too late to be
     // copied, and remove the files of indices that have been deleted.
-    metadata.indices.retain(|index| seen.contains(&index.id));
+    metadata.indices.retain(|index| seen.contains_key(&index.id));
     let referenced: BTreeSet<String> = metadata
         .indices
         .iter()

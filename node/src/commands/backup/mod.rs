@@ -52,8 +52,8 @@ const MAX_CONCURRENT_PARTITIONS: usize = 4;
 
 /// Returns the partitions of an index: its shards, and then its lock documents.
 fn partitions(index: &Index) -> impl Iterator<Item = (&Index, PartitionId)> {
-    let shards = (0..index.shards.len() as u32).map(Some).chain([None]);
-    shards.map(move |shard| (index, PartitionId { index: index.id, shard }))
+    let partitions = index.partitions().chain([PartitionId::lock_documents(index.id)]);
+    partitions.map(move |partition| (index, partition))
 }
 
 /// Returns the name that identifies a partition within its index, in file names and URLs.

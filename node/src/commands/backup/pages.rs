@@ -61,7 +61,8 @@ pub(crate) fn request_page(
     partition: PartitionId,
     dump: Dump,
 ) -> Result<BinaryResponse> {
-    let path =
-        versioned_path(&format!("/_backup/{}/{}", partition.index, partition_name(partition)));
+    let generation = partition.generation.map(|it| format!(".{it}")).unwrap_or_default();
+    let name = partition_name(partition);
+    let path = versioned_path(&format!("/_backup/{}/{name}{generation}", partition.index));
     cluster.request_bytes("POST", &path, dump.encode_to_vec().into(), is_transient_failure)
 }

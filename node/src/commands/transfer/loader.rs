@@ -6,7 +6,7 @@ use pawl_proto::{ImportedRow, ImportedRows, row};
 use prost::Message;
 use serde_json::{Value, json};
 
-use super::record::{DEFAULT_TYPE, JsonDocument, TransferRecord, one_line};
+use super::record::{DEFAULT_TYPE, JsonDocument, NEVER_EXPIRES, TransferRecord, one_line};
 use super::report::print_status;
 use crate::commands::backup;
 use crate::remote::{
@@ -49,14 +49,17 @@ impl ImportBatch {
     /// Adds a write that preserves the document's version, or uses version 1 if it has none.
     /// `external_gte` accepts an equal version, so the write can be repeated.
     pub fn add_document(&mut self, document: &JsonDocument<'_>) {
-        let JsonDocument { doc_type, id, routing, version, ttl_ms, source, .. } = document;
+        let JsonDocument { doc_type, id, routing, version, ttl_ms, expires_at, source, .. } =
+            document;
+        let never = expires_at.filter(|it| *it == NEVER_EXPIRES);
         let action = json!({ "index": {
             "_type": doc_type.as_ref().filter(|name| *name != DEFAULT_TYPE),
             "_id": id,
             "routing": routing,
             "version": version.unwrap_or(1),
             "version_type": "external_gte",
-            "ttl": ttl_ms.map(|ttl_ms| format!("{ttl_ms}ms")),
+            "ttl": ttl_ms.map(|ttl_ms| format!("{ttl_ms}ms")).or(never.map(|it| it.to_string())),
+            "expires_at": expires_at.filter(|_| never.is_none()),
         }});
         self.add_action(&action, Some(source.get()));
     }

@@ -13,6 +13,8 @@ use serde_json::value::RawValue;
 
 pub(super) const DEFAULT_TYPE: &str = "_doc";
 
+pub(super) const NEVER_EXPIRES: i64 = -1;
+
 /// A document as a search hit, which is also its form in an export file.
 #[derive(Debug, Deserialize, Serialize)]
 pub(super) struct JsonDocument<'a> {
@@ -29,6 +31,9 @@ pub(super) struct JsonDocument<'a> {
     /// Set only for a lock document that has a ttl.
     #[serde(rename = "_ttl_ms", skip_serializing_if = "Option::is_none")]
     pub ttl_ms: Option<u64>,
+    /// When any other document expires, or [`NEVER_EXPIRES`] in spite of its index's default.
+    #[serde(rename = "_expires_at", skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<i64>,
     /// The sort values of a search hit. They are not exported.
     #[serde(default, skip_serializing)]
     pub sort: Value,
@@ -37,6 +42,10 @@ pub(super) struct JsonDocument<'a> {
 }
 
 impl JsonDocument<'_> {
+    pub fn has_ttl(&self) -> bool {
+        self.ttl_ms.is_some() || self.expires_at.is_some_and(|it| it != NEVER_EXPIRES)
+    }
+
     pub fn type_name(&self) -> &str {
         self.doc_type.as_deref().unwrap_or(DEFAULT_TYPE)
     }

@@ -17,7 +17,9 @@ use prost::Message;
 use serde_json::Value;
 
 use super::definition::inferred;
-use super::record::{DEFAULT_TYPE, JsonDocument, StateRow, StateRowKind, TransferRecord};
+use super::record::{
+    DEFAULT_TYPE, JsonDocument, NEVER_EXPIRES, StateRow, StateRowKind, TransferRecord,
+};
 use crate::commands::backup::{self, pages};
 use crate::remote::{RemoteCluster, is_transient_failure};
 
@@ -29,6 +31,7 @@ pub(super) struct PawlIndex<'a> {
     name: String,
     id: IndexId,
     shards: u32,
+    has_default_ttl: bool,
 }
 
 impl<'a> PawlIndex<'a> {
@@ -37,7 +40,8 @@ impl<'a> PawlIndex<'a> {
         let id = settings["index.uuid"].as_str().and_then(|id| u64::from_str_radix(id, 16).ok());
         let shards = settings["index.number_of_shards"].as_str().and_then(|it| it.parse().ok());
         let (id, shards) = id.zip(shards).context("it is not a Pawl index")?;
-        Ok(Self { cluster, name: name.into(), id: IndexId(id), shards })
+        let has_default_ttl = settings["index.default_ttl"].is_string();
+        Ok(Self { cluster, name: name.into(), id: IndexId(id), shards, has_default_ttl })
     }
 
     /// Returns each shard's number, and then `None` for the lock documents.
@@ -47,7 +51,7 @@ impl<'a> PawlIndex<'a> {
 
     /// Fails if the cluster does not let this user read rows.
     pub fn check_access(&self) -> Result<()> {
-        let partition = PartitionId { index: self.id, shard: None };
+        let partition = PartitionId::lock_documents(self.id);
         pages::request_page(self.cluster, partition, Dump { after: None, bytes: 1, cut: None })?
             .success_body()
             .map(drop)
@@ -56,25 +60,42 @@ impl<'a> PawlIndex<'a> {
     /// Adds the list of [`inferred`] fields to the index's definition, since `GET /index` does not
     /// show it.
     pub fn complete_definition(&self, definition: &mut Value) -> Result<()> {
-        let path = backup::versioned_path(&format!("/_backup/{}/locks", self.id));
-        let response =
-            self.cluster.request_bytes("GET", &path, Bytes::new(), is_transient_failure)?;
-        // A release without this route does not widen inferred fields either, so nothing is lost.
-        if !matches!(response.status, 403 | 405) {
-            definition[inferred::KEY] = inferred::list(&Index::decode(response.success_body()?)?);
+        if let Some(index) = self.metadata()? {
+            definition[inferred::KEY] = inferred::list(&index);
         }
         Ok(())
     }
 
+    /// Returns `None` for a release without this route, which neither widens inferred fields nor
+    /// splits shards.
+    fn metadata(&self) -> Result<Option<Index>> {
+        let path = backup::versioned_path(&format!("/_backup/{}/locks", self.id));
+        let response =
+            self.cluster.request_bytes("GET", &path, Bytes::new(), is_transient_failure)?;
+        if matches!(response.status, 403 | 405) {
+            return Ok(None);
+        }
+        Ok(Some(Index::decode(response.success_body()?)?))
+    }
+
+    /// Returns the partition of a shard, in the generation in which the index had the number of shards
+    /// that its settings showed. If it has been split since, reading the partition fails.
+    fn partition(&self, shard: Option<u32>) -> Result<PartitionId> {
+        let Some(shard) = shard else { return Ok(PartitionId::lock_documents(self.id)) };
+        let splits = self.metadata()?.map(|index| index.completed_splits).unwrap_or_default();
+        let generation = splits.iter().filter(|it| it.ends.len() < self.shards as usize).count();
+        Ok(PartitionId::new(self.id, generation as u32, shard))
+    }
+
     /// Calls `visit` with each record of a shard. Skips live documents whose `_seq_no` is at most
-    /// `skip_through`, which the caller has already copied.
+    /// `skip_through`, which the caller has already copied, unless they have a ttl.
     pub fn read(
         &self,
         shard: Option<u32>,
         skip_through: Option<u64>,
         mut visit: impl FnMut(TransferRecord<'_>) -> Result<()>,
     ) -> Result<()> {
-        let partition = PartitionId { index: self.id, shard };
+        let partition = self.partition(shard)?;
         let (spool, error) =
             pages::read_partition(self.cluster, partition, Spool::new, |spool, _, page| {
                 // A transaction on several shards gets its `_seq_no` before it is applied, so the
@@ -101,6 +122,10 @@ impl<'a> PawlIndex<'a> {
                         routing: stored.routing.clone(),
                         version: Some(stored.version.0),
                         ttl_ms,
+                        expires_at: stored
+                            .expires_at_ms
+                            .map(u64::cast_signed)
+                            .or((self.has_default_ttl && shard.is_some()).then_some(NEVER_EXPIRES)),
                         sort: Value::Null,
                         source: serde_json::from_slice(source)?,
                     }));
@@ -172,7 +197,10 @@ impl Spool {
             }
             (row::Kind::Document, Some(value)) if let Some(last) = skip_through => {
                 let stored = pawl_proto::Document::decode(value)?;
-                if stored.source.is_some() && stored.stamp.seq_no.0 <= last {
+                if stored.source.is_some()
+                    && stored.expires_at_ms.is_none()
+                    && stored.stamp.seq_no.0 <= last
+                {
                     return Ok(());
                 }
             }

@@ -7,6 +7,7 @@
 //! | --- | --- |
 //! | `scripts` | `_scripts`, and the script references in other requests |
 //! | `document` | `_doc`, `_create`, `_update`, `_source`, `_bulk`, `_mget` |
+//! | `changes` | `_changes` |
 //! | `search` | `_search`, `_msearch`, `_count`, `_refresh`, scrolls and points in time |
 //! | `fields` | `_field_caps`, `_analyze`, `_mapping/field` |
 //! | `tasks` | `_tasks`, and the machinery for long-running requests |
@@ -20,6 +21,7 @@
 
 pub(crate) mod backup;
 pub(crate) mod by_query;
+pub(crate) mod changes;
 pub(crate) mod cluster;
 pub(crate) mod document;
 pub(crate) mod fields;

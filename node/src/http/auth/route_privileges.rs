@@ -27,7 +27,9 @@ pub(crate) fn required(
         | (Mapping(..) | Settings(..) | Aliases(..) | IndexStats(..) | Segments(_), "GET")
         | (FieldMapping(..) | FieldCaps(_) | Analyze(_), _)
         | (MultiGet(_) | Transaction(_) | Search(_) | MultiSearch(_) | Count(_), _)
-        | (Scroll(_) | PointInTime(_) | Refresh(_), _) => (AccessTarget::AnyIndex, Level::Read),
+        | (Scroll(_) | PointInTime(_) | Refresh(_) | Changes(_), _) => {
+            (AccessTarget::AnyIndex, Level::Read)
+        }
         (Document(_) | Documents(_) | Create(_) | Update(_) | Bulk(_), _)
         | (UpdateByQuery(_) | DeleteByQuery(_) | Reindex, _) => {
             (AccessTarget::AnyIndex, Level::Write)

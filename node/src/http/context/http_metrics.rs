@@ -32,6 +32,7 @@ impl RouteLabel {
             (Bulk(_), _) => "bulk",
             (Transaction(_), _) => "transaction",
             (MultiGet(_), _) => "mget",
+            (Changes(_), _) => "changes",
             (Search(_) | MultiSearch(_) | Count(_) | Scroll(_) | PointInTime(_), _) => "search",
             (UpdateByQuery(_) | DeleteByQuery(_) | Reindex, _) => "by_query",
             (Lock(_) | LockRenewal(_), _) => "lock",

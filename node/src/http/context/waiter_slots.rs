@@ -1,4 +1,4 @@
-//! Limits how many connections may wait for locks at once.
+//! Limits how many connections may wait for locks or changes at once.
 
 use hyper::StatusCode;
 use pawl_cluster::limits::MAX_WAITING_CONNECTIONS_PERCENT;
@@ -6,7 +6,7 @@ use tokio::sync::Semaphore;
 
 use crate::http::wire::error::ApiError;
 
-/// One permit for each connection that may wait for a lock. If waiters could occupy every
+/// One permit for each connection that may wait for a lock or a change. If waiters could occupy every
 /// connection, a lock's holder could not connect to release it.
 #[derive(Debug)]
 pub(crate) struct WaiterSlots {
@@ -25,7 +25,7 @@ impl WaiterSlots {
             StatusCode::TOO_MANY_REQUESTS,
             "es_rejected_execution_exception",
             format!(
-                "this node has reached its limit of {} requests that wait for locks",
+                "this node has reached its limit of {} requests that wait for locks or changes",
                 self.limit
             ),
         )

@@ -13,8 +13,9 @@ use hyper::header::{CONTENT_ENCODING, EXPECT};
 use hyper::{HeaderMap, StatusCode};
 use pawl_cluster::MemoryReservation;
 use pawl_cluster::limits::{
-    MAX_BODY_BYTES, MAX_DEFINITION_BYTES, MAX_DOCUMENT_BYTES, MAX_MULTI_GET_BYTES,
-    MAX_SEARCH_BODY_BYTES, MAX_TRANSACTION_BODY_BYTES, MAX_UPDATE_BYTES, MIN_BYTES_PER_SECOND,
+    MAX_BODY_BYTES, MAX_CHANGES_BODY_BYTES, MAX_DEFINITION_BYTES, MAX_DOCUMENT_BYTES,
+    MAX_MULTI_GET_BYTES, MAX_SEARCH_BODY_BYTES, MAX_TRANSACTION_BODY_BYTES, MAX_UPDATE_BYTES,
+    MIN_BYTES_PER_SECOND,
 };
 use tokio::time::{timeout, timeout_at};
 
@@ -51,6 +52,7 @@ pub(super) fn check_content_length(resource: &Resource<'_>, body: &Incoming) -> 
         Search(_) | MultiSearch(_) | Count(_) | UpdateByQuery(_) | DeleteByQuery(_) => {
             ("the search", MAX_SEARCH_BODY_BYTES)
         }
+        Changes(_) => ("the body", MAX_CHANGES_BODY_BYTES),
         Bulk(_) | Restore(_) | Import(_) => return Ok(()),
         _ => ("the body", MAX_DEFINITION_BYTES),
     };

@@ -290,6 +290,7 @@ impl From<RequestFailure> for ApiError {
             RequestFailure::NoPrimary
             | RequestFailure::SearchTimedOut
             | RequestFailure::IndexBeingDeleted
+            | RequestFailure::ShardSplit
             | RequestFailure::TooFewCopies { .. } => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable_shards_exception")
             }
@@ -391,7 +392,9 @@ impl From<Rejection> for ApiError {
                 "es_rejected_execution_exception",
                 "an earlier item for this document was temporarily rejected; retry both in order",
             ),
-            Reason::ShardUnavailable(_) => RequestFailure::NoPrimary.into(),
+            Reason::ShardUnavailable(_) | Reason::FeedDisabled(_) => {
+                RequestFailure::NoPrimary.into()
+            }
             Reason::Overloaded(_) => Self::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 "es_rejected_execution_exception",

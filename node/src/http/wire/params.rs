@@ -13,7 +13,7 @@ use std::time::Duration;
 use hyper::Uri;
 use pawl_cluster::ActiveCopies;
 use pawl_cluster::search::legacy_boolean;
-use pawl_cluster::timing::{ADMIN_TIMEOUT, MAX_LEASE_TTL, REQUEST_TIMEOUT};
+use pawl_cluster::timing::{ADMIN_TIMEOUT, REQUEST_TIMEOUT};
 use pawl_proto::FencingToken;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
@@ -115,6 +115,11 @@ impl<'a> Params<'a> {
         ))
     }
 
+    /// Moves all the parameters of `other` here.
+    pub fn append<'b: 'a>(&mut self, other: &mut Params<'b>) {
+        self.remaining.extend(std::mem::take(&mut other.remaining));
+    }
+
     /// Adds a value, unless the parameter is already present.
     pub fn add_default(&mut self, name: &'static str, value: &'a str) {
         if self.remaining.iter().all(|(key, _)| key != name) {
@@ -209,9 +214,9 @@ impl<'a> Params<'a> {
         self.parsed(name, "a token, which is a whole number below 2^53", parse)
     }
 
-    /// Consumes the time to live of a lease or a lock document, rounded up to milliseconds.
-    pub fn ttl_ms(&mut self) -> Result<Option<u64>> {
-        let ttl = self.duration_within("ttl", Duration::from_millis(1)..=MAX_LEASE_TTL)?;
+    /// Consumes a time to live, rounded up to milliseconds.
+    pub fn ttl_ms(&mut self, max: Duration) -> Result<Option<u64>> {
+        let ttl = self.duration_within("ttl", Duration::from_millis(1)..=max)?;
         Ok(ttl.map(|ttl| ttl.as_nanos().div_ceil(1_000_000) as u64))
     }
 
@@ -304,6 +309,16 @@ pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
         _ => return None,
     };
     i64::try_from(duration.as_millis()).is_ok().then_some(duration)
+}
+
+/// Parses a size such as `50gb` or `1.5m`.
+pub(crate) fn parse_bytes(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic())?);
+    let is_unit = |prefix: &&str| unit == *prefix || unit.strip_suffix('b') == Some(prefix);
+    let exponent = ["", "k", "m", "g", "t", "p"].iter().position(is_unit)?;
+    let number = number.trim().parse::<f64>().ok().filter(|it| *it >= 0.0)?;
+    Some((number * (1u64 << (10 * exponent)) as f64) as u64)
 }
 
 /// Parses `wait_for_active_shards`.

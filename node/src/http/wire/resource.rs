@@ -66,6 +66,8 @@ pub(crate) enum Resource<'a> {
     Bulk(UrlParts<'a>),
     MultiGet(UrlParts<'a>),
     Transaction(UrlParts<'a>),
+    /// The change feed of an index.
+    Changes(&'a str),
     /// The path to which a document is posted to get a generated id.
     Documents(UrlParts<'a>),
     Document(UrlParts<'a>),
@@ -245,6 +247,7 @@ fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
                 None,
             ))
         }
+        [index, "_changes"] => Changes(index),
         [index, "_import"] => Import(index),
         [index, "_bulk"] => Bulk(url(Some(index), None, None)),
         [index, "_transaction"] => Transaction(url(Some(index), None, None)),
@@ -285,10 +288,15 @@ fn template_kind(endpoint: &str) -> Option<TemplateKind> {
     })
 }
 
-/// Parses an index id in hexadecimal, and a shard number or `locks`.
+/// Parses an index id in hexadecimal, and `locks` or a shard number. A shard that a split has created
+/// is followed by a dot and its generation.
 fn parse_partition(index: &str, shard: &str) -> Option<PartitionId> {
-    let shard = (shard != "locks").then(|| shard.parse()).transpose().ok()?;
-    Some(PartitionId { index: IndexId(u64::from_str_radix(index, 16).ok()?), shard })
+    let index = IndexId(u64::from_str_radix(index, 16).ok()?);
+    if shard == "locks" {
+        return Some(PartitionId::lock_documents(index));
+    }
+    let (shard, generation) = shard.split_once('.').unwrap_or((shard, "0"));
+    Some(PartitionId::new(index, generation.parse().ok()?, shard.parse().ok()?))
 }
 
 /// The endpoints that run a query on some indices, optionally restricted to a type.

@@ -44,7 +44,7 @@ const FEATURES: [(&str, &str); 21] = [
 ];
 
 /// The other first segments that name an API. Pawl serves only some of their routes, if any.
-const APIS: &str = "_alias _aliases _analyze _bulk _capabilities _cat _cluster \
+const APIS: &str = "_alias _aliases _analyze _bulk _capabilities _cat _changes _cluster \
     _component_template _count _delete_by_query _field_caps _flush _forcemerge _health_report \
     _index_template _info _internal _list _mapping _mappings _mget _msearch _nodes _pit _refresh _reindex \
     _resolve _rollover _script_context _script_language _scripts _search _security _segments \
@@ -131,8 +131,8 @@ pub(crate) fn is_node_api(segment: &str) -> bool {
 /// Whether the segment after a type names an endpoint. Any other segment is a document id, even if
 /// it starts with `_`.
 pub(super) fn is_endpoint(segment: &str) -> bool {
-    const ENDPOINTS: &str = "_alias _aliases _analyze _cat _cluster _count _create _data_stream \
-        _delete_by_query _doc _flush _index_template _ingest _mapping _mappings _mpercolate \
+    const ENDPOINTS: &str = "_alias _aliases _analyze _cat _changes _cluster _count _create \
+        _data_stream _delete_by_query _doc _flush _index_template _ingest _mapping _mappings _mpercolate \
         _msearch _mtermvectors _nodes _percolate _pit _query _reindex _rollup_search _scripts \
         _search _search_shards _security _snapshot _source _stats _tasks _template _termvector \
         _termvectors _update _update_by_query _validate _warmer _warmers";

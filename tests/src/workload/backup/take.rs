@@ -10,13 +10,28 @@ use crate::workload::History;
 /// Takes a backup, retrying until it is complete. Like `pawl backup`, brings the shards to one cut
 /// and then reads the metadata again.
 pub async fn take(nodes: &mut NodeClients, history: &History, page_bytes: u64) -> Backup {
+    loop {
+        match take_unless_split(nodes, history, page_bytes).await {
+            Some(backup) => return backup,
+            None => history.count_coverage("backups restarted by a split", 1),
+        }
+    }
+}
+
+async fn take_unless_split(
+    nodes: &mut NodeClients,
+    history: &History,
+    page_bytes: u64,
+) -> Option<Backup> {
     let mut partitions = Vec::new();
-    for index in read_metadata(nodes, history).await.indices {
-        let shards = (0..index.shards.len()).map(|shard| shard.to_string());
-        for name in shards.chain(["locks".into()]) {
-            let path = format!("/_backup/{}/{name}", index.id);
+    let indices = read_metadata(nodes, history).await.indices;
+    for index in &indices {
+        let shards =
+            (0..index.shards.len()).map(|it| (it.to_string(), format!(".{}", index.generation())));
+        for (name, generation) in shards.chain([("locks".into(), String::new())]) {
+            let path = format!("/_backup/{}/{name}{generation}", index.id);
             let mut pages = Vec::new();
-            read_pages(nodes, history, &path, page_bytes, None, &mut pages).await;
+            read_pages(nodes, history, &path, page_bytes, None, &mut pages).await?;
             partitions.push((path, PartitionDump { index: index.name.clone(), name, pages }));
         }
     }
@@ -32,7 +47,7 @@ pub async fn take(nodes: &mut NodeClients, history: &History, page_bytes: u64) -
         cut = latest;
         for (path, dump) in &mut partitions {
             let before = last_batch(dump);
-            read_pages(nodes, history, path, page_bytes, cut, &mut dump.pages).await;
+            read_pages(nodes, history, path, page_bytes, cut, &mut dump.pages).await?;
             history.count_coverage(
                 "backups of a shard brought to a cut",
                 (last_batch(dump) > before).into(),
@@ -40,7 +55,12 @@ pub async fn take(nodes: &mut NodeClients, history: &History, page_bytes: u64) -
         }
     }
     let partitions = partitions.into_iter().map(|(_, dump)| dump).collect();
-    Backup { metadata: read_metadata(nodes, history).await, partitions }
+    let metadata = read_metadata(nodes, history).await;
+    let is_unsplit = indices
+        .iter()
+        .zip(&metadata.indices)
+        .all(|(old, new)| old.generation() == new.generation());
+    is_unsplit.then_some(Backup { metadata, partitions })
 }
 
 async fn read_metadata(nodes: &mut NodeClients, history: &History) -> BackupMetadata {
@@ -56,7 +76,8 @@ async fn read_metadata(nodes: &mut NodeClients, history: &History) -> BackupMeta
     }
 }
 
-/// Adds to `pages`, up to and including the next page that ends the partition.
+/// Adds to `pages`, up to and including the next page that ends the partition. Returns `None` if the
+/// shard has been split.
 async fn read_pages(
     nodes: &mut NodeClients,
     history: &History,
@@ -64,7 +85,7 @@ async fn read_pages(
     bytes: u64,
     cut: Option<BatchId>,
     pages: &mut Vec<DumpPage>,
-) {
+) -> Option<()> {
     loop {
         let after = pages.last().and_then(|page| page.next.clone().or(page.end.clone()));
         match send(nodes, "POST", path, &Dump { after, bytes, cut }).await {
@@ -75,9 +96,10 @@ async fn read_pages(
                 );
                 pages.push(DumpPage::decode(bytes).expect("a page decodes"));
                 if pages.last().is_some_and(|page| page.next.is_none()) {
-                    return;
+                    return Some(());
                 }
             }
+            Ok(HttpResponse { status: 409, .. }) => return None,
             // The log no longer reaches back to the previous page, so the shard must be read again.
             Ok(HttpResponse { status: 410, .. }) => {
                 history.count_coverage("backups of a shard restarted", 1);

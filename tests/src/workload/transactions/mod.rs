@@ -39,6 +39,11 @@ pub(super) fn is_transactional(path: &str) -> bool {
         .any(|prefix| path.contains(&format!("/_doc/{prefix}")))
 }
 
+/// Whether a document is one of the bank's accounts.
+pub(super) fn is_account(id: &str) -> bool {
+    id.starts_with(bank::ID_PREFIX)
+}
+
 /// Checks a backup of the index `docs`, which began at the logical time `start`. `documents` has
 /// the id and source of each of its documents, which is null for a tombstone.
 pub(super) fn record_backup(history: &History, documents: &[(String, Value)], start: i64) {

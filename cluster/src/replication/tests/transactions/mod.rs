@@ -14,9 +14,9 @@ use pawl_proto::*;
 
 use super::harness::*;
 
-const X: PartitionId = PartitionId { index: IndexId(1), shard: Some(0) };
-const Y: PartitionId = PartitionId { index: IndexId(2), shard: Some(0) };
-const Z: PartitionId = PartitionId { index: IndexId(3), shard: Some(0) };
+const X: PartitionId = PartitionId::new(IndexId(1), 0, 0);
+const Y: PartitionId = PartitionId::new(IndexId(2), 0, 0);
+const Z: PartitionId = PartitionId::new(IndexId(3), 0, 0);
 const SEQUENCER: PartitionId = PartitionId::SEQUENCER;
 
 fn new_index(partition: PartitionId, first_copy: u64, nodes: &[usize]) -> Index {

@@ -13,7 +13,7 @@ use crate::commands::transfer::completion::LoadedIndex;
 use crate::commands::transfer::loader::{ImportBatch, count_rejection};
 use crate::commands::transfer::plan::ImportPlan;
 use crate::commands::transfer::progress::ImportProgress;
-use crate::commands::transfer::record::TransferRecord;
+use crate::commands::transfer::record::{NEVER_EXPIRES, TransferRecord};
 use crate::commands::transfer::report::{ImportReport, print_status};
 use crate::commands::transfer::snapshot::PawlIndex;
 use crate::progress::progress_bar;
@@ -156,6 +156,8 @@ impl IndexCopy<'_> {
     ) -> Result<()> {
         let index = self.plan.index.as_str();
         let drops_types = self.drops_types;
+        // A hit does not show its ttl. Documents that have one are copied again with the rows.
+        let expires_at = self.pawl_index.as_ref().map(|_| NEVER_EXPIRES);
         let reader = self.shard_reader(shard, progress);
         let into_batch = move |result: ScrollResult<'_>| match result {
             ScrollResult::Unreadable(message) => Err(message),
@@ -163,6 +165,7 @@ impl IndexCopy<'_> {
                 let mut batch = ImportBatch::default();
                 for mut document in documents {
                     document.doc_type.take_if(|_| drops_types);
+                    document.expires_at = expires_at;
                     batch.add_document(&document);
                 }
                 Ok(batch)
@@ -200,9 +203,8 @@ impl IndexCopy<'_> {
                 if self.drops_types {
                     record.drop_type();
                 }
-                if let TransferRecord::Document(document) = &mut record {
-                    expiring += u64::from(document.ttl_ms.is_some());
-                    self.plan.drop_unsupported_ttl(document);
+                if let TransferRecord::Document(document) = &record {
+                    expiring += u64::from(document.has_ttl());
                 }
                 batch.add(&record)?;
                 if batch.is_full() {

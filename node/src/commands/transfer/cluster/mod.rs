@@ -29,7 +29,6 @@ use self::source::SourceCluster;
 use super::completion;
 use super::definition::{mapping, settings};
 use super::plan::{ImportPlan, aliases};
-use super::record::TransferRecord;
 use super::report::{ImportReport, Severity};
 use super::selection::{IndexSelection, SYSTEM_NOTICE};
 use super::snapshot::PawlIndex;
@@ -148,7 +147,7 @@ fn check_index<'a>(
     let mut shards = setting("number_of_shards").parse().context("it has no number of shards")?;
     let mut pawl_index = None;
     if let Some(pawl_source) = pawl_source {
-        pawl_index = check_rows(pawl_source, &plan, drops_types, report)?;
+        pawl_index = check_rows(pawl_source, &plan, report);
         // If the rows cannot be read directly, the lock documents must be scrolled too. A search
         // presents them as one extra shard.
         shards += u32::from(pawl_index.is_none());
@@ -173,30 +172,18 @@ fn check_index<'a>(
     Ok(Some(copy))
 }
 
-/// Checks that a Pawl index's lock documents can keep their ttls. Returns the index, or `None` if
-/// the user cannot read the state alongside its documents.
+/// Returns the index, or `None` if the user cannot read the state alongside its documents.
 fn check_rows<'a>(
     index: PawlIndex<'a>,
     plan: &ImportPlan,
-    drops_types: bool,
     report: &mut ImportReport,
-) -> Result<Option<PawlIndex<'a>>> {
+) -> Option<PawlIndex<'a>> {
     if let Err(error) = index.check_access() {
         let message = "its tombstones, fencing tokens, idempotency keys and ttls cannot be read. \
                        Import as a user with the `admin` privilege on the source cluster. The \
                        source's error";
         report.add_item(Severity::Change, &plan.index, message, format!("{error:#}"));
-        return Ok(None);
+        return None;
     }
-
-    index.read(None, None, |mut record| {
-        if drops_types {
-            record.drop_type();
-        }
-        if let TransferRecord::Document(document) = record {
-            plan.check_ttl(&document, report);
-        }
-        Ok(())
-    })?;
-    Ok(Some(index))
+    Some(index)
 }

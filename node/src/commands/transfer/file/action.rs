@@ -11,7 +11,7 @@ use crate::commands::transfer::record::{DEFAULT_TYPE, id_text};
 const OP_TYPES: [&str; 4] = ["index", "create", "update", "delete"];
 /// The options that are passed on to the target. Old Elasticsearch versions write them with a
 /// leading underscore.
-const SUPPORTED_OPTIONS: [&str; 9] = [
+const SUPPORTED_OPTIONS: [&str; 10] = [
     "routing",
     "version",
     "version_type",
@@ -21,6 +21,7 @@ const SUPPORTED_OPTIONS: [&str; 9] = [
     "idempotency_key",
     "fence",
     "ttl",
+    "expires_at",
 ];
 /// Options that help to recognise a line as an action, but are then rejected.
 const UNSUPPORTED_OPTIONS: [&str; 6] =

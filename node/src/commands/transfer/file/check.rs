@@ -134,8 +134,8 @@ impl CheckedIndex {
                     sources: &[document.source.get()],
                 };
                 self.check_write(write, line_number, report);
-                self.plan.check_ttl(&document, report);
-                self.expiring += u64::from(document.ttl_ms.is_some());
+
+                self.expiring += u64::from(document.has_ttl());
                 self.plan.check_fractions(&document, report);
             }
             ParsedLine::Action(action, body) => {

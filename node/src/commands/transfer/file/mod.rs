@@ -31,7 +31,6 @@ use self::parser::ParsedLine;
 use super::completion::{self, LoadedIndex};
 use super::loader::{ImportBatch, MAX_BATCH_BYTES};
 use super::progress::ImportProgress;
-use super::record::TransferRecord;
 use super::report::{ImportReport, print_status};
 use crate::cli::ImportArgs;
 use crate::remote::RemoteCluster;
@@ -109,10 +108,7 @@ impl<'a> IndexLoader<'a> {
 
         match parsed {
             ParsedLine::Definition { .. } | ParsedLine::End => return Ok(()),
-            ParsedLine::Record(mut record) => {
-                if let TransferRecord::Document(document) = &mut record {
-                    self.checked.plan.drop_unsupported_ttl(document);
-                }
+            ParsedLine::Record(record) => {
                 self.batch.add(&record)?;
             }
             ParsedLine::Action(action, body) => {

@@ -21,7 +21,8 @@ type Fields<'a> = IndexMap<String, &'a RawValue>;
 /// Metadata keys, which a line may have among the fields of its document.
 const METADATA_KEYS: [&str; 5] = ["_index", "_id", "_routing", "_version", "_op_type"];
 /// Further keys that are used on a line that has `_source`.
-const ENVELOPE_KEYS: [&str; 5] = ["_source", "_type", "_ttl_ms", "routing", "fields"];
+const ENVELOPE_KEYS: [&str; 6] =
+    ["_source", "_type", "_ttl_ms", "_expires_at", "routing", "fields"];
 /// Keys that a search or a get adds to a hit. They are not part of the document, and are ignored.
 const HIT_KEYS: [&str; 12] = [
     "_score",
@@ -185,6 +186,7 @@ impl<F: FnMut(&str, u64, ParsedLine<'_>) -> Result<()>> Parser<'_, F> {
                 routing: field(&fields, "_routing")?,
                 version: field(&fields, "_version")?,
                 ttl_ms: None,
+                expires_at: None,
                 sort: Value::Null,
                 source: serde_json::from_str(line)?,
             };

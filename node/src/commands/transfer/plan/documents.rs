@@ -10,7 +10,7 @@ use crate::commands::transfer::report::{ImportReport, Severity};
 use crate::http::validate;
 
 impl ImportPlan {
-    /// Whether a document of this type will be a lock document, and so can have a ttl.
+    /// Whether a document of this type will be a lock document.
     fn is_lock_type(&self, doc_type: &str) -> bool {
         self.is_set("lock_documents") || self.lock_types.iter().any(|it| it == doc_type)
     }
@@ -42,16 +42,6 @@ impl ImportPlan {
         }
     }
 
-    pub fn check_ttl(&self, document: &JsonDocument<'_>, report: &mut ImportReport) {
-        if document.ttl_ms.is_some() && !self.is_lock_type(document.type_name()) {
-            let message = "some documents would lose their ttl, because they would not be lock \
-                           documents in the target. Create the index with index.lock_documents, or \
-                           set --lock-types on the nodes. Affected ids";
-            let id = document.id.as_deref().unwrap_or_default();
-            report.add_item(Severity::Change, &self.index, message, format!("{id:?}"));
-        }
-    }
-
     /// Checks a document's source, and returns the reason if the index will reject it. Fields that
     /// are inferred from the document apply to the documents that are checked after it.
     pub fn check_source(&mut self, doc_type: &str, source: &str) -> Result<(), String> {
@@ -69,10 +59,5 @@ impl ImportPlan {
 
     pub fn requires_routing(&self, doc_type: &str) -> bool {
         self.mapping.requires_routing(doc_type)
-    }
-
-    /// Removes a ttl that the check has reported as lost.
-    pub fn drop_unsupported_ttl(&self, document: &mut JsonDocument<'_>) {
-        document.ttl_ms = document.ttl_ms.filter(|_| self.is_lock_type(document.type_name()));
     }
 }

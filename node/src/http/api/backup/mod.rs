@@ -13,6 +13,7 @@ mod import;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use hyper::StatusCode;
 use pawl_cluster::limits::{ITEM_OVERHEAD_BYTES, MAX_DEFINITION_BYTES};
 use pawl_cluster::timing::REQUEST_TIMEOUT;
 use pawl_proto::admin_request::Change;
@@ -188,11 +189,16 @@ async fn authorize(api: &Api, partition: PartitionId) -> Result<()> {
 /// confirmed with the Raft leader.
 async fn check_partition(api: &Api, partition: PartitionId, timeout: Duration) -> Result<()> {
     let mut catalog = api.client.catalog();
-    if catalog.index(partition.index).is_none() {
+    if catalog.index(partition.index).is_none_or(|it| it.generation() < partition.generation()) {
         catalog = api.client.status(timeout).await?.catalog;
     }
     match catalog.index(partition.index) {
         None => Err(ApiError::index_not_found(&partition.index.to_string())),
+        Some(index) if catalog.is_split(partition) => Err(ApiError::new(
+            StatusCode::CONFLICT,
+            "index_split_exception",
+            format!("index [{}] was split while it was being read; start again", index.name),
+        )),
         Some(_) if partition.shard.is_some() && catalog.shard(partition).is_none() => {
             Err(ApiError::illegal_argument("the index has no such shard"))
         }

@@ -15,7 +15,7 @@ use pawl_cluster::{
     MemoryReservation, MergedResults, RequestFailure, SearchError, SearchOptions, SearchTarget,
 };
 use pawl_proto::search::Freshness;
-use pawl_proto::{Hit, PartitionId, SearchSpec, StoredDocument};
+use pawl_proto::{Hit, IndexId, PartitionId, SearchSpec, StoredDocument};
 use serde_json::{Value, json};
 
 use super::options::{ConflictPolicy, JobKind, JobOptions};
@@ -35,7 +35,8 @@ pub(crate) struct Match {
     pub partition: PartitionId,
 }
 
-type DocumentKey = (PartitionId, String, String);
+/// An index, a type, an id and a routing value. Unlike its shard, these stay the same in a split.
+type DocumentKey = (IndexId, String, String, Option<String>);
 
 pub(crate) struct MatchCursor<'a> {
     api: &'a Api,
@@ -60,7 +61,8 @@ impl Match {
     }
 
     fn key(&self) -> DocumentKey {
-        (self.partition, self.stored.doc_type.clone(), self.stored.id.clone())
+        let StoredDocument { doc_type, id, routing, .. } = &self.stored;
+        (self.partition.index, doc_type.clone(), id.clone(), routing.clone().filter(|it| it != id))
     }
 }
 
@@ -200,10 +202,14 @@ impl<'a> MatchCursor<'a> {
     /// Runs the query again on `documents`. Returns those that still match, with their current
     /// stamps and in their original order.
     pub(super) async fn recheck(&self, documents: Vec<Match>) -> Result<VecDeque<Match>> {
+        let catalog = self.api.client.catalog();
         let narrow = |target: &SearchTarget| {
             let ids: Vec<&str> = documents
                 .iter()
-                .filter(|it| it.partition == target.partition)
+                .filter(|it| {
+                    catalog.successors(it.partition).contains(&target.partition)
+                        || it.partition == target.partition
+                })
                 .map(|it| &*it.stored.id)
                 .collect();
             let mut filters: Vec<Value> =

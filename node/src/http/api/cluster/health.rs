@@ -80,7 +80,10 @@ impl ShardCounts {
         self.primaries += usize::from(status.is_serving(shard));
         self.unassigned_primaries += usize::from(!status.is_serving(shard));
         self.active += active;
-        self.relocating += shard.assigned.len().saturating_sub(desired);
+        self.relocating += match index.split {
+            Some(_) => shard.assigned.len(),
+            None => shard.assigned.len().saturating_sub(desired),
+        };
         self.initializing += initializing;
         self.unassigned += desired - active - initializing;
         self.delayed += down.min(desired - active - initializing);

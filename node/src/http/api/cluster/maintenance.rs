@@ -75,10 +75,7 @@ pub(crate) async fn force_merge(
     let indices = indices_options.resolve_indices(api, &status.catalog, names)?;
     let (names, partitions): (Vec<&str>, Vec<PartitionId>) = indices
         .iter()
-        .flat_map(|index| {
-            let partition = |shard| PartitionId { index: index.id, shard: Some(shard) };
-            (0..index.shards.len() as u32).map(move |shard| (index.name.as_str(), partition(shard)))
-        })
+        .flat_map(|index| index.partitions().map(|partition| (index.name.as_str(), partition)))
         .unzip();
     let results = api.client.force_merge(&partitions, ForceMerge { max_segments }, timeout).await;
 

@@ -97,7 +97,8 @@ fn by_shard(index: &Index, render: impl Fn(usize, &ShardConfig) -> Value) -> Val
 }
 
 fn index_metadata(status: &ClusterStatus, index: &Index, is_flat: bool) -> Value {
-    let mapping = status.catalog.mapping(index.id).map(|it| it.definition()).unwrap_or_default();
+    let mapping =
+        status.catalog.write_mapping(index.id).map(|it| it.definition()).unwrap_or_default();
     let is_wrapped = mapping.is_empty() || pawl_cluster::search::is_typed_mapping(&mapping);
     json!({
         "state": "open",

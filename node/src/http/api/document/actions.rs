@@ -158,7 +158,7 @@ pub(crate) fn check_action(line: &str, body: &str) -> Result<Vec<Bytes>> {
 /// attempts. Anything that could be a second action, or a misplaced option, is not a note.
 fn is_annotated(metadata: &RawValue, rest: &[(Cow<'_, str>, &RawValue)]) -> bool {
     const OPTIONS: &str = "routing version version_type if_seq_no if_primary_term op_type fence \
-        ttl idempotency_key pipeline require_alias";
+        ttl expires_at idempotency_key pipeline require_alias";
     let is_option = |name: &str| name.starts_with('_') || OPTIONS.split(' ').any(|it| it == name);
     json::is_object(metadata)
         && rest.iter().all(|(name, value)| json::scalar(value).is_some() && !is_option(name))

@@ -164,6 +164,9 @@ impl RequestItem {
         if let Some(routing) = &document.routing {
             out.field("_routing", routing);
         }
+        if let Some(at_ms) = document.expires_at_ms {
+            out.field("_expires_at", at_ms);
+        }
         out.field("found", true);
         projected.render(out);
     }
@@ -204,7 +207,7 @@ impl RequestItem {
 
         let error = error.with_detail("index", &*self.index);
         Err(match partition {
-            Some(PartitionId { index, shard }) => error
+            Some(PartitionId { index, shard, .. }) => error
                 .with_detail("shard", shard.unwrap_or(0).to_string())
                 .with_detail("index_uuid", index.to_string()),
             None => error,

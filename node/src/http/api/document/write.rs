@@ -4,12 +4,15 @@
 //! [`DocumentWrite::new`] fails the whole request. An error in [`DocumentWrite::build_request`]
 //! concerns only one item.
 
+use std::ops::Range;
+
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
+use pawl_cluster::timing::MAX_DOCUMENT_TTL;
 use pawl_cluster::{Client, DocumentRequest, IndexTarget};
-use pawl_proto::operation::{Action, Condition};
-use pawl_proto::{Check, Delete, FencingToken, Idempotency};
+use pawl_proto::operation::{Action, Condition, Ttl};
+use pawl_proto::{Check, Delete, Empty, FencingToken, Idempotency};
 use sha2::{Digest, Sha256};
 
 use super::condition::{ConditionParams, OperationKind};
@@ -26,6 +29,8 @@ use crate::http::wire::resource::UrlParts;
 
 const GENERATED_ID_BYTES: usize = 15;
 pub(super) const FINGERPRINT_BYTES: usize = 16;
+/// The values of `expires_at`, from the year 1973 to 5138.
+const EXPIRY_RANGE_MS: Range<u64> = 100_000_000_000..100_000_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OpType {
@@ -59,7 +64,7 @@ pub(super) struct DocumentWrite {
     has_id: bool,
     routing: Option<String>,
     pub fence: Option<FencingToken>,
-    ttl_ms: Option<u64>,
+    ttl: Option<Ttl>,
     pub requires_alias: Option<bool>,
     idempotency_key: Option<String>,
     /// For an item of a transaction that has an idempotency key: a key that is unique to the item.
@@ -111,7 +116,7 @@ impl DocumentWrite {
         let routing = item::parse_routing(params)?;
         let condition_params = ConditionParams::for_write(params)?;
         let fence = params.token("fence")?;
-        let ttl_ms = if op_type == OpType::Delete { None } else { params.ttl_ms()? };
+        let ttl = if op_type == OpType::Delete { None } else { parse_ttl(params)? };
         let requires_alias = params.flag("require_alias")?;
         params.finish()?;
 
@@ -132,7 +137,7 @@ impl DocumentWrite {
             has_id: url.id.is_some(),
             routing,
             fence,
-            ttl_ms,
+            ttl,
             requires_alias,
             idempotency_key,
             transaction_key: None,
@@ -163,7 +168,7 @@ impl DocumentWrite {
             has_id: true,
             routing,
             fence,
-            ttl_ms: None,
+            ttl: None,
             requires_alias: None,
             idempotency_key: None,
             transaction_key: None,
@@ -212,11 +217,11 @@ impl DocumentWrite {
             WriteBody::Update(body) => self.build_update(*body, url_params, scripts).await?,
         };
         let mut request = self.item.to_request(self.routing.take(), self.fence, action)?;
-        request.operation.ttl_ms = self.ttl_ms;
+        request.operation.ttl = self.ttl;
         if self.requires_alias == Some(true) {
             request.target = IndexTarget::Alias;
         }
-        self.fingerprint = digest.map(|it| fingerprint(it, self.item.condition, self.ttl_ms));
+        self.fingerprint = digest.map(|it| fingerprint(it, self.item.condition, self.ttl));
         let keyed = self.idempotency_key.take().zip(self.fingerprint.clone());
         request.operation.idempotency = keyed.map(|(key, fingerprint)| Idempotency {
             key,
@@ -266,6 +271,23 @@ impl DocumentWrite {
     }
 }
 
+/// Parses `ttl`, where -1 stands for none, and its alternative `expires_at`.
+fn parse_ttl(params: &mut Params<'_>) -> Result<Option<Ttl>> {
+    let ttl = if params.peek("ttl").is_some_and(|it| it.trim() == "-1") {
+        params.text("ttl")?.map(|_| Ttl::Never(Empty {}))
+    } else {
+        params.ttl_ms(MAX_DOCUMENT_TTL)?.map(Ttl::AfterMs)
+    };
+
+    // A time in seconds would read as January 1970, and delete the document at once.
+    let parse = |text: &str| text.parse().ok().filter(|it| EXPIRY_RANGE_MS.contains(it));
+    let expires_at = params.parsed("expires_at", "a Unix time in milliseconds", parse)?;
+    match (ttl, expires_at) {
+        (Some(_), Some(_)) => Err(ApiError::validation_failed("give either [ttl] or [expires_at]")),
+        (ttl, expires_at) => Ok(ttl.or(expires_at.map(Ttl::AtMs))),
+    }
+}
+
 /// Hashes a write for its idempotency fingerprint. Whitespace and field order are ignored, because
 /// a client may serialise the body again when it retries.
 fn digest(op_type: OpType, body: &[u8], url_params: &str) -> Sha256 {
@@ -278,10 +300,14 @@ fn digest(op_type: OpType, body: &[u8], url_params: &str) -> Sha256 {
 ///
 /// Fingerprints are stored, so the same request must always produce the same one. The fence is
 /// excluded, because a client may retry under a later lease.
-fn fingerprint(digest: Sha256, condition: Option<Condition>, ttl_ms: Option<u64>) -> Bytes {
+fn fingerprint(digest: Sha256, condition: Option<Condition>, ttl: Option<Ttl>) -> Bytes {
     let mut encoded = Vec::new();
     condition.inspect(|it| it.encode(&mut encoded));
-    encoded.extend(ttl_ms.iter().flat_map(|ttl_ms| ttl_ms.to_be_bytes()));
+    match ttl {
+        Some(Ttl::AfterMs(ttl_ms)) => encoded.extend(ttl_ms.to_be_bytes()),
+        Some(other) => other.encode(&mut encoded),
+        None => {}
+    }
     Bytes::copy_from_slice(&digest.chain_update(encoded).finalize()[..FINGERPRINT_BYTES])
 }
 

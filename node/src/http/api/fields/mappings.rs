@@ -35,7 +35,7 @@ pub(crate) async fn field_mappings(
         if index.settings.blocks_metadata() {
             return Err(ApiError::index_blocked(&index.name, Block::Metadata));
         }
-        let mapping = catalog.mapping(index.id).cloned().unwrap_or_default();
+        let mapping = catalog.write_mapping(index.id).cloned().unwrap_or_default();
         let cost = mapping.field_count() * FIELD_BYTES;
         let patterns = patterns.clone();
         let describe = move || {

@@ -41,6 +41,7 @@ pub(crate) async fn set(
             index: index.id,
             names,
             values: parsed.values.clone(),
+            shard_count: None,
         })
     };
     let acknowledged = super::change_each(api, &indices, timeout, change).await?;

@@ -1,15 +1,16 @@
-//! `_mapping`: returns and extends the mapping of an index.
+//! `_mapping`: returns and changes the mapping of an index.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use pawl_cluster::limits::MAX_DEFINITION_BYTES;
-use pawl_cluster::search::{Mapping, extend_mapping};
+use pawl_cluster::search::{Mapping, extend_mapping, redeclare_mapping};
+use pawl_cluster::timing::REMAP_RESPONSE_WAIT;
 use pawl_cluster::{Catalog, RequestFailure};
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
-use pawl_proto::{Index, IndexId, Rejection, ReplaceMapping};
+use pawl_proto::{BeginRemap, Index, IndexId, Rejection, ReplaceMapping};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
@@ -25,7 +26,7 @@ type JsonObject = Map<String, Value>;
 
 /// Returns an index's mapping, with both declared and inferred fields.
 pub(super) fn definition(index: &Index, catalog: &Catalog) -> JsonObject {
-    catalog.mapping(index.id).map(|mapping| mapping.definition()).unwrap_or_default()
+    catalog.write_mapping(index.id).map(|mapping| mapping.definition()).unwrap_or_default()
 }
 
 pub(crate) async fn get(
@@ -59,6 +60,8 @@ pub(crate) async fn put(
     let (timeout, indices_options) = resolve::common_params(&mut request)?;
     request.params.ignore(&["update_all_types"]);
     let is_write_index_only = request.params.flag("write_index_only")?.unwrap_or(false);
+    let reindexes = request.params.flag("reindex")?.unwrap_or(false);
+    let waits = request.params.flag("wait_for_completion")?;
     request.params.finish()?;
     let mut fields = admin::parse_definition(&request)?;
     match fields.get(doc_type.unwrap_or("_doc")).filter(|_| fields.len() == 1) {
@@ -79,23 +82,79 @@ pub(crate) async fn put(
     }
     // Validate the update against every index first, so that no index changes if the new fields are
     // incompatible with another.
-    let update = Arc::new(MappingUpdate { fields, doc_type: doc_type.map(str::to_owned) });
+    let update =
+        Arc::new(MappingUpdate { fields, doc_type: doc_type.map(str::to_owned), reindexes });
     for index in &indices {
         let replacement = update.to_replacement(index, &catalog, api).await?;
         Catalog::check_blocks(index, &Change::ReplaceMapping(replacement))?;
     }
 
     let mut acknowledged = true;
+    let mut remaps = Vec::new();
     for (done, index) in indices.into_iter().enumerate() {
         let remaining = timeout.saturating_sub(start.elapsed());
-        acknowledged &= match extend(api, index.id, &update, remaining).await {
+        let is_acknowledged = match change(api, index.id, &update, remaining).await {
             // An earlier index has already changed, so the error must not claim that nothing was
             // applied.
             Err(_) if done > 0 => return Err(RequestFailure::OutcomeUnknown.into()),
             acknowledged => acknowledged?,
         };
+        acknowledged &= is_acknowledged;
+
+        // The remap may have ended already.
+        let catalog = api.client.catalog();
+        let latest = catalog.index(index.id).and_then(|it| {
+            it.remap.as_ref().map(|it| it.id).or(it.ended_remap.as_ref().map(|it| it.id))
+        });
+        let is_new = latest != index.ended_remap.as_ref().map(|it| it.id);
+        remaps.extend(latest.filter(|_| is_new).map(|remap| (index.id, remap)));
     }
-    Ok(ApiResponse::ok(&json!({ "acknowledged": acknowledged })))
+
+    // Most updates are ready at once, and their clients expect to search the new fields next.
+    let remaining = timeout.saturating_sub(start.elapsed());
+    let wait = match waits {
+        Some(true) => remaining,
+        None if !reindexes => remaining.min(REMAP_RESPONSE_WAIT),
+        _ => Duration::ZERO,
+    };
+    let running = wait_for_remaps(api, &remaps, wait).await;
+    if waits == Some(true) {
+        check_outcomes(&api.client.catalog(), &remaps)?;
+        acknowledged &= running.is_empty();
+    }
+
+    let mut body = json!({ "acknowledged": acknowledged });
+    let tasks = if reindexes { &remaps } else { &running };
+    match &tasks.iter().map(|(index, id)| format!("{index}:{id}")).collect::<Vec<_>>()[..] {
+        [] => {}
+        [task] => body["task"] = task.as_str().into(),
+        tasks => body["tasks"] = tasks.into(),
+    }
+    Ok(ApiResponse::ok(&body))
+}
+
+/// Waits for remaps to end, and returns those that are still running after `wait`.
+async fn wait_for_remaps(
+    api: &Api,
+    remaps: &[(IndexId, u64)],
+    wait: Duration,
+) -> Vec<(IndexId, u64)> {
+    let running = |catalog: &Catalog| -> Vec<_> {
+        let current = |index| Some(catalog.index(index)?.remap.as_ref()?.id);
+        remaps.iter().copied().filter(|(index, id)| current(*index) == Some(*id)).collect()
+    };
+    api.client.wait_for_catalog(|catalog| running(catalog).is_empty(), wait).await.ok();
+    running(&api.client.catalog())
+}
+
+/// Returns the failure of one of the remaps, if any has failed.
+fn check_outcomes(catalog: &Catalog, remaps: &[(IndexId, u64)]) -> Result<()> {
+    let failure = remaps.iter().find_map(|(index, id)| {
+        let index = catalog.index(*index)?;
+        let failure = index.ended_remap.as_ref().filter(|it| it.id == *id)?.failure.clone()?;
+        Some(ApiError::from(failure).with_detail("index", &*index.name))
+    });
+    failure.map_or(Ok(()), Err)
 }
 
 /// Narrows the indices that `names` selects to the write indices of the aliases that it names, if
@@ -118,9 +177,9 @@ fn write_indices<'a>(
     Ok(indices)
 }
 
-/// Extends the mapping of one index with a compare-and-set. If another change came first, the
+/// Changes the mapping of one index with a compare-and-set. If another change came first, the
 /// update is applied again on top of it. Returns whether every node applied the change in time.
-async fn extend(
+async fn change(
     api: &Api,
     id: IndexId,
     update: &Arc<MappingUpdate>,
@@ -136,8 +195,10 @@ async fn extend(
         let applied = api.client.change(change, remaining()).await?;
         match applied.outcome.kind {
             Some(Kind::MetadataChanged(_)) => return Ok(applied.acknowledged),
-            Some(Kind::Rejected(Rejection { reason: Some(blocked @ Reason::IndexBlocked(_)) })) => {
-                return Err(blocked.into());
+            Some(Kind::Rejected(Rejection {
+                reason: Some(reason @ (Reason::IndexBlocked(_) | Reason::Malformed(_))),
+            })) => {
+                return Err(reason.into());
             }
             _ if remaining().is_zero() => return Err(RequestFailure::Overloaded.into()),
             _ => {}
@@ -149,6 +210,8 @@ async fn extend(
 struct MappingUpdate {
     fields: JsonObject,
     doc_type: Option<String>,
+    /// Whether the update may change types, provided that every document fits.
+    reindexes: bool,
 }
 
 impl MappingUpdate {
@@ -160,7 +223,7 @@ impl MappingUpdate {
     ) -> Result<ReplaceMapping> {
         let update = self.clone();
         let copy = index.clone();
-        let old = catalog.mapping(index.id).cloned().unwrap_or_default();
+        let old = catalog.write_mapping(index.id).cloned().unwrap_or_default();
         let apply = move || -> Result<String> {
             let (declared, mapping) = update.apply(&copy, &old)?;
             mapping.check_routing_update(&old)?;
@@ -168,21 +231,28 @@ impl MappingUpdate {
         };
         Ok(ReplaceMapping {
             index: index.id,
-            old: index.mapping.clone(),
+            old: Catalog::declared_fields(index).clone(),
             new: api.workers.run(MAX_DEFINITION_BYTES, apply).await?.into(),
             inferred: Some(index.inferred.len() as u32),
+            remap: Some(BeginRemap { may_fail: self.reindexes, now_ms: api.client.wall_ms() }),
         })
     }
 
     /// Returns the declared fields and the complete mapping that the index would have after the
     /// update.
     fn apply(&self, index: &Index, old: &Mapping) -> Result<(String, Mapping)> {
-        let mut declared = serde_json::from_slice(&index.mapping).unwrap_or_default();
-        extend_mapping(&mut declared, &self.fields, self.doc_type.as_deref())?;
+        let mut declared =
+            serde_json::from_slice(Catalog::declared_fields(index)).unwrap_or_default();
+        let update = if self.reindexes { redeclare_mapping } else { extend_mapping };
+        update(&mut declared, &self.fields, self.doc_type.as_deref())?;
         let declared = Value::Object(declared).to_string();
         ApiError::check_size("the mapping", declared.len(), MAX_DEFINITION_BYTES)?;
         let mapping = Mapping::new(declared.as_bytes(), &index.inferred, old.settings().clone());
-        mapping.check_update(old)?;
+        if self.reindexes {
+            mapping.check_replacement(old)?
+        } else {
+            mapping.check_update(old)?
+        }
         Ok((declared, mapping))
     }
 }

@@ -15,6 +15,7 @@ mod definition;
 pub(crate) mod mapping;
 pub(crate) mod rollover;
 mod settings;
+mod split;
 pub(crate) mod templates;
 
 use std::time::Duration;
@@ -26,7 +27,7 @@ use pawl_proto::admin_request::Change;
 use pawl_proto::index_blocked::Block;
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
-use pawl_proto::{Index, UpdateSettings};
+use pawl_proto::{Index, ShardCount, UpdateSettings};
 use serde_json::{Map, Value, json};
 
 pub(crate) use create::create;
@@ -84,6 +85,12 @@ pub(crate) async fn update_settings(
             api.workers.run(MAX_DEFINITION_BYTES, move || update.check_analysis(&current)).await?;
         }
     }
+    let shard_count = parsed.shards.filter(|_| !preserve_existing);
+    let shard_count = shard_count.map(|shards| ShardCount { shards, now_ms: api.client.wall_ms() });
+    if let Some(ShardCount { shards, .. }) = shard_count {
+        split::check(api, &catalog, &indices, shards, deadline).await?;
+    }
+
     let change = |index: &Index| {
         let mut names = parsed.names.clone();
         let values = parsed.values.clone();
@@ -91,7 +98,9 @@ pub(crate) async fn update_settings(
             let existing = settings::flat_settings(index, &catalog);
             names.retain(|name| !existing.contains_key(name));
         }
-        Change::UpdateSettings(UpdateSettings { index: index.id, names, values })
+        // The number of shards is no stored setting. It changes when the split has finished.
+        names.retain(|name| name != settings::SHARDS);
+        Change::UpdateSettings(UpdateSettings { index: index.id, names, values, shard_count })
     };
     let mut acknowledged = change_each(api, &indices, timeout, change).await?;
     if parsed.changes_blocks() {

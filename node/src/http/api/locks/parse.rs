@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use pawl_cluster::limits::{MAX_ID_BYTES, MAX_LOCKS_PER_LEASE};
-use pawl_cluster::timing::{DEFAULT_LEASE_TTL, MAX_LOCK_WAIT};
+use pawl_cluster::timing::{DEFAULT_LEASE_TTL, MAX_LEASE_TTL, MAX_LOCK_WAIT};
 use pawl_cluster::{AcquireRequest, LockMode};
 
 use crate::http::wire::error::{ApiError, Result, abbreviate};
@@ -42,7 +42,7 @@ pub(super) fn acquire_request<'a>(
     let owner = params.text("owner")?.unwrap_or_default().into_owned();
     let lock_params =
         LockParams::from_params(params, LockParams { mode: LockMode::Exclusive, is_tree: false })?;
-    let ttl_ms = params.ttl_ms()?.unwrap_or(DEFAULT_LEASE_TTL.as_millis() as u64);
+    let ttl_ms = params.ttl_ms(MAX_LEASE_TTL)?.unwrap_or(DEFAULT_LEASE_TTL.as_millis() as u64);
     let wait = params.duration_within("wait", Duration::ZERO..=MAX_LOCK_WAIT)?.unwrap_or_default();
     params.finish()?;
     check_text("owner", &owner)?;

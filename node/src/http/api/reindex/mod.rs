@@ -24,7 +24,7 @@ use std::sync::Arc;
 use pawl_cluster::{AccessTarget, DocumentRequest};
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
-use pawl_proto::{IndexId, Level, Operation, PartitionId, Rejection};
+use pawl_proto::{Index, IndexId, Level, Operation, PartitionId, Rejection};
 use tokio::time::Instant;
 
 use self::config::ReindexConfig;
@@ -230,10 +230,7 @@ impl ReindexJob<'_> {
         let indices = names.iter().filter_map(|name| catalog.index_named(name));
         let partitions: Vec<PartitionId> = indices
             .filter(|index| self.marked.insert(index.id))
-            .flat_map(|index| {
-                let shards = 0..index.shards.len() as u32;
-                shards.map(|shard| PartitionId { index: index.id, shard: Some(shard) })
-            })
+            .flat_map(Index::partitions)
             .collect();
         self.task.write_markers(&partitions).await
     }

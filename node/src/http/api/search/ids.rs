@@ -21,6 +21,7 @@ pub(super) fn encode(targets: &[SearchTarget]) -> String {
         Some(ContextRef {
             index: partition.index,
             shard: partition.shard,
+            generation: partition.generation,
             node,
             context,
             filters: filters.clone(),
@@ -41,10 +42,11 @@ pub(super) fn decode(id: &str) -> Result<Vec<SearchTarget>> {
             ApiError::illegal_argument(format!("Cannot parse the id [{}]", abbreviate(id)))
         })?
         .contexts;
-    let to_target = |ContextRef { index, shard, node, context, filters }| SearchTarget {
-        partition: PartitionId { index, shard },
-        filters,
-        context: Some((node, context)),
-    };
+    let to_target =
+        |ContextRef { index, shard, generation, node, context, filters }| SearchTarget {
+            partition: PartitionId { index, shard, generation },
+            filters,
+            context: Some((node, context)),
+        };
     Ok(contexts.into_iter().map(to_target).collect())
 }

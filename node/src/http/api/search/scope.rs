@@ -79,8 +79,9 @@ impl<'a> SearchScope<'a> {
             let is_requested = |shard: &Option<u32>| {
                 self.shards.as_ref().is_none_or(|it| it.contains(&shard.unwrap_or(count)))
             };
-            let to_target = |shard| SearchTarget {
-                partition: PartitionId { index: index.id, shard },
+            let to_target = |shard: Option<u32>| SearchTarget {
+                partition: shard
+                    .map_or(PartitionId::lock_documents(index.id), |it| index.partition(it)),
                 filters: filters.clone(),
                 context: None,
             };

@@ -54,9 +54,11 @@ impl Slice {
                     self.max
                 )));
             }
-            // The lock documents go with the first shard.
-            let shard = target.partition.shard.unwrap_or(0);
-            let Some(Self { id, max }) = self.within_shard(shard, index.shards.len() as u32) else {
+            // Slices divide the shards that the index was created with, so that slices from before
+            // and after a split still fit together. The lock documents go with the first shard.
+            let shard_count = index.shard_count(0);
+            let shard = target.partition.shard.unwrap_or(0) % shard_count;
+            let Some(Self { id, max }) = self.within_shard(shard, shard_count) else {
                 continue;
             };
             if max > 1 {

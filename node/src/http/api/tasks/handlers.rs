@@ -6,16 +6,17 @@
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join, try_join_all};
 use hyper::StatusCode;
 use pawl_cluster::search::matches_pattern;
 use pawl_cluster::timing::ADMIN_TIMEOUT;
-use pawl_proto::Level;
+use pawl_proto::{Index, Level};
 use serde_json::{Value, json};
 
 use super::observer::TaskObserver;
 use super::record::{TaskId, TaskRecord};
 use super::render::{self, GroupBy};
+use super::reshaping;
 use crate::http::authorize;
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result, abbreviate};
@@ -26,6 +27,13 @@ use crate::http::wire::response::ApiResponse;
 pub(crate) async fn get(api: &Api, mut request: Request<'_>, id: &str) -> Result<ApiResponse> {
     let wait = WaitForCompletion::from_params(&mut request.params)?;
     request.finish_without_body()?;
+
+    if let Some((index, record)) = find_reshaping(api, id).await? {
+        let record = wait.apply_to_reshaping(api, vec![record]).await?.pop();
+        let record = record.ok_or_else(|| task_not_found(id))?;
+        return Ok(ApiResponse::ok(&render::result(&record, reshaping::may_read(api, &index))));
+    }
+
     let observer = TaskObserver::new(api, ADMIN_TIMEOUT);
     let record = find_visible(api, &observer, id).await?;
     let record =
@@ -52,8 +60,14 @@ pub(crate) async fn list(api: &Api, mut request: Request<'_>) -> Result<ApiRespo
     let checked = try_join_all(running.iter().map(|record| observer.find(record.id))).await?;
     records.extend(checked.into_iter().flatten());
     records.retain(|record| includes_completed || record.outcome.is_none());
+    let catalog = api.client.status(ADMIN_TIMEOUT).await?.catalog;
+    let mut of_indices = reshaping::records(api, &catalog).await?;
+    of_indices.retain(|it| filter.matches(api, it) && (includes_completed || it.outcome.is_none()));
+
+    let waits = (wait.apply(&observer, records), wait.apply_to_reshaping(api, of_indices));
+    let (mut records, of_indices) = try_join(waits.0, waits.1).await?;
+    records.extend(of_indices);
     records.sort_by_key(|record| record.started_ms);
-    let records = wait.apply(&observer, records).await?;
     Ok(ApiResponse::ok(&render::listing(&api.client.catalog(), &records, group_by, is_detailed)))
 }
 
@@ -67,6 +81,20 @@ pub(crate) async fn cancel(
     let wait = WaitForCompletion::from_params(&mut request.params)?;
     let group_by = parse_group_by(&mut request.params)?;
     request.finish_without_body()?;
+
+    // A split or a remap is cancelled only by its id.
+    if let Some(id) = id
+        && let Some((index, record)) = find_reshaping(api, id).await?
+    {
+        let is_cancelled = reshaping::cancel(api, &index, record.id).await?;
+        let cancelled = is_cancelled.then_some(TaskRecord { is_cancelled, ..record });
+        let mut body =
+            render::listing(&api.client.catalog(), cancelled.as_slice(), group_by, false);
+        if !is_cancelled {
+            body["node_failures"] = not_running(id);
+        }
+        return Ok(ApiResponse::ok(&body));
+    }
 
     let observer = TaskObserver::new(api, ADMIN_TIMEOUT);
     let mut selected = match id {
@@ -136,6 +164,23 @@ fn not_running(id: &str) -> Value {
     json!([failure.with_detail("node_id", node).caused_by(cause).to_json()])
 }
 
+/// Returns the split or remap with this id, and its index.
+async fn find_reshaping(api: &Api, id: &str) -> Result<Option<(Index, TaskRecord)>> {
+    let Some(id) = TaskId::parse(id)? else { return Ok(None) };
+    if api.client.catalog().members.contains_key(&id.node()) {
+        return Ok(None);
+    }
+    let catalog = api.client.status(ADMIN_TIMEOUT).await?.catalog;
+    let Some(index) = reshaping::index_of(&catalog, id) else { return Ok(None) };
+    let record = reshaping::records(api, &catalog).await?.into_iter().find(|it| it.id == id);
+    Ok(record.map(|record| (index.clone(), record)))
+}
+
+fn wait_timed_out() -> ApiError {
+    let reason = "Timed out waiting for completion of a task, which is still running";
+    ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout_exception", reason)
+}
+
 /// A task that the caller may not see is reported as missing.
 async fn find_visible(api: &Api, observer: &TaskObserver<'_>, id: &str) -> Result<TaskRecord> {
     let record = observer.find(TaskId::parse(id)?.ok_or_else(|| task_not_found(id))?).await?;
@@ -182,11 +227,24 @@ impl WaitForCompletion {
         let ends = try_join_all(records.into_iter().map(|record| async move {
             if record.outcome.is_some() { Ok(Some(record)) } else { observer.wait(record.id).await }
         }));
-        let ended = tokio::time::timeout(limit, ends).await.map_err(|_| {
-            let reason = "Timed out waiting for completion of a task, which is still running";
-            ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout_exception", reason)
-        })?;
+        let ended = tokio::time::timeout(limit, ends).await.map_err(|_| wait_timed_out())?;
         Ok(ended?.into_iter().flatten().collect())
+    }
+
+    /// Like [`Self::apply`], for splits and remaps.
+    async fn apply_to_reshaping(
+        &self,
+        api: &Api,
+        records: Vec<TaskRecord>,
+    ) -> Result<Vec<TaskRecord>> {
+        let Some(limit) = self.0.filter(|_| !records.is_empty()) else { return Ok(records) };
+        let ended = join_all(records.iter().map(|it| reshaping::wait(api, it.id, limit))).await;
+        if ended.contains(&false) {
+            return Err(wait_timed_out());
+        }
+        let mut current = reshaping::records(api, &api.client.catalog()).await?;
+        current.retain(|it| records.iter().any(|awaited| awaited.id == it.id));
+        Ok(current)
     }
 }
 

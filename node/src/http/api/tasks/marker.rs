@@ -43,12 +43,21 @@ pub(super) async fn write(
     timeout: Duration,
 ) -> Result<()> {
     let client = api.client.on_behalf_of(Requester::default());
-    futures::stream::iter(partitions.iter().copied())
-        .map(Ok)
-        .try_for_each_concurrent(CONCURRENT_WRITES, |partition| {
-            write_to(&client, name, partition, timeout)
-        })
-        .await
+    loop {
+        let catalog = client.catalog();
+        let current: Vec<_> = partitions.iter().flat_map(|it| catalog.successors(*it)).collect();
+        let written = futures::stream::iter(current.iter().copied())
+            .map(Ok)
+            .try_for_each_concurrent(CONCURRENT_WRITES, |partition| {
+                write_to(&client, name, partition, timeout)
+            })
+            .await;
+
+        // A marker can be written twice, so simply start again after a split.
+        if written.is_ok() || !current.iter().any(|it| client.catalog().is_split(*it)) {
+            return written;
+        }
+    }
 }
 
 async fn write_to(

@@ -39,6 +39,7 @@
 //! | `runner` | The running task: heartbeats, checkpoints and the final outcome. |
 //! | `observer` | Reads and cancels tasks from any node, and detects failed ones. |
 //! | `handlers`, `render` | The `_tasks` API. |
+//! | `reshaping` | Shows splits and changes of mapping as tasks. |
 //! | `record`, `store`, `slots` | The record, its storage, and the choice of a slot for it. |
 //! | `key`, `marker` | Idempotency keys. |
 //! | `limits` | Sizes and intervals. |
@@ -52,6 +53,7 @@ mod marker;
 mod observer;
 mod record;
 mod render;
+mod reshaping;
 mod runner;
 mod slots;
 mod store;

@@ -5,7 +5,7 @@
 use std::fmt;
 
 use hyper::StatusCode;
-use pawl_proto::NodeId;
+use pawl_proto::{IndexId, NodeId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -21,6 +21,11 @@ pub(super) struct TaskId {
 }
 
 impl TaskId {
+    /// The id of a task that belongs to an index rather than to a node.
+    pub fn of_index(index: IndexId, number: u64) -> Self {
+        Self { node: index.0, number }
+    }
+
     /// Creates a random id whose number encodes `slot`. The number is below 2^53, so that
     /// JavaScript can represent it exactly.
     pub fn new(node: NodeId, slot: u64, random: u64) -> Self {

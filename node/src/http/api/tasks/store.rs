@@ -16,7 +16,7 @@ use pawl_cluster::{
     ActiveCopies, Catalog, Client, DocumentOptions, DocumentRequest, IndexTarget, RequestFailure,
     Requester, ServedBy,
 };
-use pawl_proto::operation::{Action, Condition};
+use pawl_proto::operation::{Action, Condition, Ttl};
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{
@@ -92,7 +92,11 @@ impl TaskStore {
         let source = json!(record).to_string().into();
         let operation = slot_operation(record.id.slot(), Action::Index(source));
         let ttl = if record.is_answered { DELIVERED_RESULT_TTL } else { RESULT_TTL };
-        self.write(Operation { ttl_ms: Some(ttl.as_millis() as u64), ..operation }, expected).await
+        self.write(
+            Operation { ttl: Some(Ttl::AfterMs(ttl.as_millis() as u64)), ..operation },
+            expected,
+        )
+        .await
     }
 
     /// Deletes a record if it has the `expected` stamp. Returns `None` on a conflict.

@@ -39,7 +39,7 @@ pub(super) const SHARD_COLUMNS: &[Column] = &[
     Column::new("index", "i,idx", "the name of the index"),
     Column::new("shard", "s,sh", "the number of the shard"),
     Column::new("prirep", "p,pr,primaryOrReplica", "p for the primary, r for a replica"),
-    Column::new("state", "st", "STARTED, INITIALIZING or UNASSIGNED"),
+    Column::new("state", "st", "STARTED, RELOCATING (being split), INITIALIZING or UNASSIGNED"),
     Column::new("docs", "d,dc", "the number of documents in the copy"),
     Column::new("term", "", "the term of the primary"),
     Column::new("durable", "", "where the copy's synced log ends"),
@@ -47,6 +47,7 @@ pub(super) const SHARD_COLUMNS: &[Column] = &[
     Column::new("node", "n", "the name of its node"),
     Column::new("id", "", "the id of its node").optional(),
     Column::new("store", "sto", "the size of the copy").optional(),
+    Column::new("split.docs", "", "during a split, the documents copied so far").optional(),
 ];
 
 pub(super) async fn indices(
@@ -110,6 +111,7 @@ pub(super) async fn shards(
             copies.resize(copies.len().max(status.catalog.configured_copies(index)), None);
             rows.extend(copies.into_iter().map(|copy| {
                 let state = match copy.map(|copy| status.copy_state(shard, copy)) {
+                    Some(CopyState::Started) if index.split.is_some() => "RELOCATING",
                     Some(CopyState::Started) => "STARTED",
                     Some(CopyState::Initializing) => "INITIALIZING",
                     Some(CopyState::Down) | None => "UNASSIGNED",
@@ -129,6 +131,7 @@ pub(super) async fn shards(
                     node.map(|it| Cell::text(&it.name)).into(),
                     node.map(|it| Cell::text(it.id)).into(),
                     copy.and_then(|it| sizes.get(&it.copy)).copied().map(Cell::Bytes).into(),
+                    stats.and_then(|it| it.split_docs).map(Cell::number).into(),
                 ]
             }));
         }

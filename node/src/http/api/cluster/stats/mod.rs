@@ -139,7 +139,7 @@ impl Reports {
     fn index(&self, status: &ClusterStatus, index: &Index) -> IndexStatistics {
         let operations = |partition| self.operations.get(&partition).copied().unwrap_or_default();
         let shards = (0..).zip(&index.shards).map(|(number, shard)| {
-            let partition = PartitionId { index: index.id, shard: Some(number) };
+            let partition = index.partition(number);
             let statistics = |placement: &Placement| {
                 let is_primary = *placement == shard.primary;
                 let mut totals = self.copy(partition, placement)?;
@@ -151,7 +151,7 @@ impl Reports {
             shard.assigned.iter().filter_map(statistics).collect()
         });
 
-        let mut lock_documents = operations(PartitionId { index: index.id, shard: None });
+        let mut lock_documents = operations(PartitionId::lock_documents(index.id));
         lock_documents.docs = status.lock_documents.get(&index.id).copied().unwrap_or(0);
         IndexStatistics { shards: shards.collect(), lock_documents }
     }
@@ -161,7 +161,7 @@ impl Reports {
     fn index_on_node(&self, index: &Index, node: NodeId) -> Option<Totals> {
         let copies = (0..).zip(&index.shards).filter_map(|(number, shard)| {
             let placement = shard.assigned.iter().find(|copy| copy.node == node)?;
-            self.copy(PartitionId { index: index.id, shard: Some(number) }, placement)
+            self.copy(index.partition(number), placement)
         });
         let operations: &[OperationStats] = &self.nodes.get(&node)?.0.operations;
         let first = operations.partition_point(|it| it.partition.index < index.id);

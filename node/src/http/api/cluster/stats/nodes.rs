@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use pawl_cluster::ClusterStatus;
 use pawl_cluster::counters::Counter;
-use pawl_proto::{NodeId, PartitionId};
+use pawl_proto::NodeId;
 use serde_json::{Value, json};
 
 use super::{Metrics, Reports, Totals, ignore_detail_params, process};
@@ -99,7 +99,7 @@ fn indices_section(
             let entries = indices.iter().map(|(index, _)| {
                 let copies = (0..).zip(&index.shards).filter_map(|(number, shard)| {
                     let placement = shard.assigned.iter().find(|copy| copy.node == node)?;
-                    let partition = PartitionId { index: index.id, shard: Some(number) };
+                    let partition = index.partition(number);
                     let totals = reports.copy(partition, placement)?;
                     Some(json!({ number.to_string(): totals.to_json(metrics) }))
                 });

@@ -47,7 +47,7 @@ pub(crate) async fn get(api: &Api, mut request: Request<'_>, names: &str) -> Res
     for index in &indices {
         let mut shards = Map::new();
         for (number, shard) in (0..).zip(&index.shards) {
-            let partition = PartitionId { index: index.id, shard: Some(number) };
+            let partition = index.partition(number);
             let segments_of = |copy: &Placement| copies.get(&(copy.node, partition));
             let to_json = |copy| Some(copy_to_json(&status, shard, copy, segments_of(copy)?));
             let reported: Vec<Value> = shard.assigned.iter().filter_map(to_json).collect();

@@ -8,7 +8,7 @@ use crate::http::api::cluster::stats::{IndexStatistics, index_statistics};
 use crate::http::api::indices::definition::JsonObject;
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result};
-use crate::http::wire::params::parse_duration;
+use crate::http::wire::params::{parse_bytes, parse_duration};
 
 /// What a condition measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,14 +108,4 @@ impl Condition {
         let label = format!("[{name}: {text}]");
         Ok(Self { label, is_minimum: name.starts_with("min_"), measure, threshold })
     }
-}
-
-/// Parses a size such as `50gb` or `1.5m`.
-fn parse_bytes(text: &str) -> Option<u64> {
-    let text = text.trim().to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic())?);
-    let is_unit = |prefix: &&str| unit == *prefix || unit.strip_suffix('b') == Some(prefix);
-    let exponent = ["", "k", "m", "g", "t", "p"].iter().position(is_unit)?;
-    let number = number.trim().parse::<f64>().ok().filter(|it| *it >= 0.0)?;
-    Some((number * (1u64 << (10 * exponent)) as f64) as u64)
 }

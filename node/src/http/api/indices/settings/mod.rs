@@ -10,22 +10,26 @@ use std::collections::BTreeMap;
 
 use pawl_cluster::limits::{MAX_INDEX_SETTINGS, MAX_REPLICAS, MAX_SHARDS_PER_INDEX};
 use pawl_cluster::search::{SearchSettings, matches_pattern};
+use pawl_cluster::timing::MAX_DOCUMENT_TTL;
 use pawl_proto::{IndexSettings, ReplicaRange};
 use serde_json::{Map, Value};
 
 pub(super) use render::{SettingsFormat, flat_settings};
 
 use crate::http::wire::error::{ApiError, Result};
-use crate::http::wire::params::{closest_match, parse_duration};
+use crate::http::wire::params::{closest_match, parse_bytes, parse_duration};
 
-const SHARDS: &str = "number_of_shards";
+pub(super) const SHARDS: &str = "number_of_shards";
 const LOCK_DOCUMENTS: &str = "lock_documents";
-const KNOWN_SETTINGS: [&str; 23] = [
+const KNOWN_SETTINGS: [&str; 26] = [
     SHARDS,
     "number_of_replicas",
     "auto_expand_replicas",
     "gc_deletes",
     "idempotency_window",
+    "default_ttl",
+    "changes.retention",
+    "changes.max_size",
     LOCK_DOCUMENTS,
     "hidden",
     "refresh_interval",
@@ -61,7 +65,7 @@ const LIMIT_SETTINGS: [&str; 11] = [
 ];
 /// The settings that determine where documents are stored and how they are indexed, which only a
 /// new index accepts.
-const STATIC_SETTINGS: [&str; 4] = [SHARDS, LOCK_DOCUMENTS, "analysis.*", "sort.*"];
+const STATIC_SETTINGS: [&str; 3] = [LOCK_DOCUMENTS, "analysis.*", "sort.*"];
 /// Settings that cannot affect any result. They tune Lucene's files and caches, or configure a
 /// feature that Pawl rejects when it is used. They are stored as given, so that an existing index
 /// definition works unchanged.
@@ -114,7 +118,8 @@ impl ParsedSettings {
             }
             if name.contains('*') && value.is_none() {
                 let known = KNOWN_SETTINGS.iter().chain(&LIMIT_SETTINGS);
-                let reset = known.filter(|it| matches_pattern(&name, it) && !is_static(it));
+                let reset = known
+                    .filter(|it| matches_pattern(&name, it) && !is_static(it) && **it != SHARDS);
                 parsed.names.extend(reset.map(|it| it.to_string()));
                 continue;
             }
@@ -141,6 +146,9 @@ impl ParsedSettings {
             ))),
             None if self.names.is_empty() => {
                 Err(ApiError::validation_failed("no settings to update"))
+            }
+            None if self.shards.is_none() && self.names.iter().any(|name| name == SHARDS) => {
+                Err(ApiError::illegal_argument(format!("[index.{SHARDS}] cannot be reset")))
             }
             None => Ok(()),
         }
@@ -180,6 +188,14 @@ impl ParsedSettings {
             let millis = parse_duration(value).map(|duration| duration.as_millis() as u64);
             millis.ok_or_else(|| parse_error("a number and a unit, such as 60s".into()))
         };
+        let period = || {
+            let days = MAX_DOCUMENT_TTL.as_secs() / (24 * 60 * 60);
+            let period =
+                millis().ok().filter(|it| (1..=MAX_DOCUMENT_TTL.as_millis() as u64).contains(it));
+            period.ok_or_else(|| {
+                parse_error(format!("a time from 1ms to {days}d such as 30m, or -1"))
+            })
+        };
         let flag = || value.parse().map_err(|_| parse_error("true or false".into()));
         let each_one_of = |choices: [&str; 2]| {
             let items = serde_json::from_str(value).unwrap_or(vec![value.to_owned()]);
@@ -194,6 +210,14 @@ impl ParsedSettings {
             "number_of_replicas" => self.values.replicas = Some(count(0, MAX_REPLICAS)?),
             "gc_deletes" => self.values.gc_deletes_ms = Some(millis()?),
             "idempotency_window" => self.values.idempotency_window_ms = Some(millis()?),
+            "default_ttl" | "changes.retention" if value.trim() == "-1" => {}
+            "default_ttl" => self.values.default_ttl_ms = Some(period()?),
+            "changes.retention" => self.values.changes_retention_ms = Some(period()?),
+            "changes.max_size" => {
+                let bytes = parse_bytes(value).filter(|bytes| *bytes >= 1024);
+                let expected = || parse_error("a size of at least 1kb, such as 500mb".into());
+                self.values.changes_max_bytes = Some(bytes.ok_or_else(expected)?);
+            }
             "refresh_interval" if value == "-1" => self.values.refresh_interval_ms = Some(u64::MAX),
             "refresh_interval" => self.values.refresh_interval_ms = Some(millis()?),
             LOCK_DOCUMENTS => self.values.lock_documents = flag()?,

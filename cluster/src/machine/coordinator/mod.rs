@@ -27,34 +27,37 @@
 //! | A reply must name this incarnation. | A reply from before a restart matches a new request with the same number. |
 //! | A write that was sent and is then abandoned has an unknown outcome. | The client is told that nothing changed, although the write took effect. |
 //!
+//! If a shard is split, its open batches are [divided](split) among the new shards, and keep their
+//! request ids.
+//!
 //! # Memory
 //!
 //! The reply to a write cannot be rejected, since the write has happened, and the reply to an
 //! update that returns its document can be large. To bound this memory, a batch with such updates
 //! must hold one of [`MAX_RETURNING_BATCHES`] slots while it is in flight.
 
+mod route;
+mod split;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use pawl_proto::forward_request::Mode;
 use pawl_proto::peer_message::Kind;
 use pawl_proto::{
-    ForwardReply, ForwardRequest, NodeId, OperationStats, Outcome, PartitionId, Placement,
-    RequestOrigin, ShardConfig, Term,
+    ForwardReply, ForwardRequest, NodeId, OperationStats, Outcome, PartitionId, RequestOrigin,
 };
 use prost::Message;
-use rand::seq::IndexedRandom;
 
+use self::route::route;
+use self::split::DividedBatch;
 use super::node_requests;
 use super::operation_counts::OperationCounts;
 use crate::consensus::Consensus;
 use crate::document;
 use crate::env::{
-    Batch, CallId, CopyCounts, Env, Reply, RequestDeadline, RequestFailure, ResendTimer, ServedBy,
-    Target,
+    Batch, CallId, CopyCounts, Env, Reply, RequestDeadline, RequestFailure, ResendTimer, Target,
 };
 use crate::limits::{MAX_OPEN_BATCHES, MAX_RETURNING_BATCHES};
-use crate::metadata::Catalog;
 use crate::timing::Ticks;
 
 /// A batch whose client has not had its reply yet.
@@ -64,6 +67,9 @@ struct OpenBatch {
     /// The operations that have no outcome yet.
     batch: Batch,
     outcomes: Vec<Outcome>,
+    /// Only for a part of a divided batch: the request number of each operation, including those
+    /// that have an outcome.
+    numbers: Vec<u64>,
     deadline: RequestDeadline,
     resend: ResendTimer,
     copies: CopyCounts,
@@ -86,12 +92,19 @@ enum SlotState {
 }
 
 impl OpenBatch {
-    fn finish(self, failure: Option<RequestFailure>, env: &mut Env) {
-        let unfinished = failure.map(|failure| (failure, self.batch.operations));
-        env.reply(
-            self.call,
-            Reply::Executed { outcomes: self.outcomes, copies: self.copies, unfinished },
-        );
+    fn new(call: CallId, batch: Batch, deadline: RequestDeadline) -> Self {
+        let needs_slot = batch.operations.iter().any(document::returns_source);
+        Self {
+            slot_state: if needs_slot { SlotState::Needed } else { SlotState::NotNeeded },
+            call,
+            batch,
+            outcomes: Vec::new(),
+            numbers: Vec::new(),
+            deadline,
+            resend: ResendTimer::with_backoff(),
+            copies: CopyCounts::default(),
+            started_ms: None,
+        }
     }
 
     /// Returns the failure to report. Any failure but `OutcomeUnknown` tells the client that
@@ -106,6 +119,11 @@ impl OpenBatch {
 
     fn is_search(&self) -> bool {
         document::as_search(&self.batch.operations).is_some()
+    }
+
+    /// The request numbers of the operations without an outcome, if they do not count up.
+    fn remaining_numbers(&self) -> &[u64] {
+        self.numbers.get(self.outcomes.len()..).unwrap_or_default()
     }
 
     /// Checks that enough copies are active for the first attempt. A batch that has been sent may
@@ -131,6 +149,7 @@ pub(super) struct Coordinator {
     /// Counts the slots in use: each one is a clone of this `Arc`.
     slots: Arc<()>,
     awaiting_slots: VecDeque<(PartitionId, u64)>,
+    divided: BTreeMap<CallId, DividedBatch>,
     pub counts: OperationCounts,
 }
 
@@ -138,19 +157,10 @@ impl Coordinator {
     pub fn submit(&mut self, call: CallId, batch: Batch, deadline: Ticks, env: &mut Env) {
         let key = (batch.partition, self.next_number);
         self.next_number += batch.operations.len().max(1) as u64;
-        let needs_slot = batch.operations.iter().any(document::returns_source);
-        let open = OpenBatch {
-            slot_state: if needs_slot { SlotState::Needed } else { SlotState::NotNeeded },
-            call,
-            batch,
-            outcomes: Vec::new(),
-            deadline: RequestDeadline::new(deadline),
-            resend: ResendTimer::with_backoff(),
-            copies: CopyCounts::default(),
-            started_ms: None,
-        };
+
+        let open = OpenBatch::new(call, batch, RequestDeadline::new(deadline));
         if self.open.len() >= MAX_OPEN_BATCHES {
-            return open.finish(Some(RequestFailure::Overloaded), env);
+            return self.finish(open, Some(RequestFailure::Overloaded), env);
         }
         self.open.insert(key, open);
         self.due.push(key);
@@ -181,12 +191,12 @@ impl Coordinator {
         if let Err(failure) =
             open.batch.reservation.add_outcomes(reply.encoded_len(), open.is_read_only())
         {
-            return open.finish(Some(failure), env);
+            return self.finish(open, Some(failure), env);
         }
         open.outcomes.extend(reply.outcomes.into_iter().take(completed));
         open.batch.operations.drain(..completed);
         if open.batch.operations.is_empty() {
-            return open.finish(None, env);
+            return self.finish(open, None, env);
         }
 
         // The remainder gets a new key. An entry in the slot queue has the old key, so the batch
@@ -194,10 +204,22 @@ impl Coordinator {
         if matches!(open.slot_state, SlotState::Queued) {
             open.slot_state = SlotState::Needed;
         }
-        let rest = (reply.partition, reply.number + completed as u64);
+        let number = open.remaining_numbers().first().copied();
+        let rest = (reply.partition, number.unwrap_or(reply.number + completed as u64));
         open.resend.restart_at(env.now);
         self.open.insert(rest, open);
         self.due.push(rest);
+    }
+
+    fn finish(&mut self, open: OpenBatch, failure: Option<RequestFailure>, env: &mut Env) {
+        if !open.numbers.is_empty() {
+            return self.finish_part(open, failure, env);
+        }
+        let unfinished = failure.map(|failure| (failure, open.batch.operations));
+        env.reply(
+            open.call,
+            Reply::Executed { outcomes: open.outcomes, copies: open.copies, unfinished },
+        );
     }
 
     /// Returns the counts of the operations on each partition, including those in progress.
@@ -222,6 +244,7 @@ impl Coordinator {
         if has_changed || env.is_tick {
             self.due = self.open.keys().copied().collect();
         }
+        self.divide_batches_of_split_shards(&consensus.state.catalog, env);
 
         // A batch that fails or loses its route frees its slot, which can make another batch due.
         loop {
@@ -229,7 +252,7 @@ impl Coordinator {
                 if let Err(failure) = self.send_if_due(key, consensus, env)
                     && let Some(open) = self.open.remove(&key)
                 {
-                    open.finish(Some(failure), env);
+                    self.finish(open, Some(failure), env);
                 }
             }
             self.grant_slots();
@@ -257,10 +280,11 @@ impl Coordinator {
         consensus: &Consensus,
         env: &mut Env,
     ) -> Result<(), RequestFailure> {
-        // The partition keeps every outcome from `oldest_open` onwards. Searches are left out: they
-        // can run for a long time, and need no outcome to be kept.
-        let mut earlier =
-            self.open.range((partition, 0)..(partition, number)).filter(|(_, it)| !it.is_search());
+        // The partition keeps every outcome from `oldest_open` onwards. Long reads are left out.
+        let mut earlier = self
+            .open
+            .range((partition, 0)..(partition, number))
+            .filter(|(_, it)| !document::is_long_read(&it.batch.operations));
         let oldest_open = earlier.next().map_or(number, |((_, first), _)| *first);
 
         let Some(open) = self.open.get_mut(&(partition, number)) else { return Ok(()) };
@@ -282,8 +306,10 @@ impl Coordinator {
             .map_err(|it| open.unknown_if_write_sent(it))?;
 
         let route = route(open, consensus, env);
-        if route == Err(RequestFailure::SearchContextLost) {
-            return Err(RequestFailure::SearchContextLost);
+        if let Err(failure @ (RequestFailure::SearchContextLost | RequestFailure::ShardSplit)) =
+            route
+        {
+            return Err(open.unknown_if_write_sent(failure));
         }
 
         // Only a batch with a route may hold a slot, so a shard that is down cannot block the
@@ -328,98 +354,19 @@ impl Coordinator {
             operations: open.batch.operations.clone(),
             mode: mode.into(),
             opaque_id: open.batch.opaque_id.clone(),
+            numbers: open.remaining_numbers().to_vec(),
         };
         env.send(target.node, Kind::ForwardRequest(request));
         Ok(())
     }
 }
 
-/// Chooses the current receiver of a batch, and the mode in which it should execute the batch.
-fn route(
-    open: &OpenBatch,
-    consensus: &Consensus,
-    env: &mut Env,
-) -> Result<(Target, Mode, CopyCounts), RequestFailure> {
-    let catalog = &consensus.state.catalog;
-    let batch = &open.batch;
-
-    // A search context exists on one node only, so there is no failover to wait for.
-    if let ServedBy::Node(node) = batch.served_by {
-        let is_lost = !catalog.members.contains_key(&node) || env.peers.is_down(node);
-        let route = (Target { node, term: Term(0) }, Mode::Local, CopyCounts::default());
-        return if is_lost { Err(RequestFailure::SearchContextLost) } else { Ok(route) };
-    }
-
-    // A partition that is not a shard holds lock documents, which the Raft leader serves.
-    let (Some(index), Some(shard)) =
-        (catalog.index(batch.partition.index), catalog.shard(batch.partition))
-    else {
-        let leader = consensus.live_leader(&env.peers).ok_or(RequestFailure::NoLeader)?;
-        let members = catalog.members.keys();
-        open.check_active_copies(members.filter(|member| !env.peers.is_down(**member)).count())?;
-        let total = consensus.voter_count();
-        return Ok((leader, Mode::Safe, CopyCounts { total, successful: total / 2 + 1 }));
-    };
-
-    let is_active =
-        |copy: &&Placement| shard.assigned.contains(copy) && !env.peers.is_down(copy.node);
-    let active = shard.in_sync.iter().filter(is_active);
-    let copies =
-        CopyCounts { total: catalog.configured_copies(index), successful: active.clone().count() };
-
-    let (node, mode) = match batch.served_by {
-        ServedBy::Local | ServedBy::Replica => {
-            let nodes: Vec<NodeId> = active.map(|copy| copy.node).collect();
-            (
-                choose_read_copy(open, shard, &nodes, env).ok_or(RequestFailure::NoPrimary)?,
-                Mode::Local,
-            )
-        }
-        _ if !has_primary(catalog, shard, env) => return Err(RequestFailure::NoPrimary),
-        ServedBy::Primary | ServedBy::Node(_) => (shard.primary.node, Mode::Safe),
-        ServedBy::PrimaryAsync => (shard.primary.node, Mode::Async),
-    };
-
-    open.check_active_copies(copies.successful)?;
-    let successful = if mode == Mode::Async { 1 } else { copies.successful };
-    Ok((Target { node, term: shard.term }, mode, CopyCounts { successful, ..copies }))
-}
-
-fn has_primary(catalog: &Catalog, shard: &ShardConfig, env: &Env) -> bool {
-    catalog.is_primary_current(shard) && !env.peers.is_down(shard.primary.node)
-}
-
-/// Chooses one of the `nodes` with an active copy, for a read that may be stale.
-fn choose_read_copy(
-    open: &OpenBatch,
-    shard: &ShardConfig,
-    nodes: &[NodeId],
-    env: &mut Env,
-) -> Option<NodeId> {
-    // Keep the choice while an attempt is outstanding. A new target would trigger a resend, and the
-    // reply from the previous target would be ignored.
-    let awaited_node = open
-        .resend
-        .target()
-        .filter(|_| !open.resend.has_elapsed(env.now))
-        .map(|target| target.node);
-    if let Some(node) = awaited_node.filter(|node| nodes.contains(node)) {
-        return Some(node);
-    }
-
-    let is_preferred = |node: &NodeId| match open.batch.served_by {
-        ServedBy::Local => *node == env.me,
-        _ => *node != shard.primary.node,
-    };
-    let preferred: Vec<NodeId> = nodes.iter().copied().filter(is_preferred).collect();
-    preferred.choose(&mut env.rng).or(nodes.first()).copied()
-}
-
 #[cfg(test)]
 mod tests {
-    use pawl_proto::{Incarnation, Operation};
+    use pawl_proto::{Incarnation, Operation, Term};
 
     use super::*;
+    use crate::env::ServedBy;
     use crate::limits::Sizes;
     use crate::storage::memory_table;
 

@@ -3,12 +3,16 @@
 //! The state machine's events add changed keys, and the indexer takes them. The indexer publishes
 //! snapshots, and searches wait for them.
 
+mod successor;
+
 use std::collections::{BTreeMap, VecDeque};
+use std::mem::replace;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use bytes::Bytes;
-use pawl_proto::{RowChange, SeqNo, Term, TermStart, TransactionProgress};
+use pawl_proto::{IndexId, RowChange, SearchFailure, SeqNo, Term, TermStart, TransactionProgress};
 use pawl_search::{IndexSnapshot, Mapping, SegmentMerge};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
@@ -17,9 +21,13 @@ use super::Shared;
 use super::buffered_rows::BufferedRows;
 use super::forced_merges::ForcedMerges;
 use super::row_cursor::RowSource;
+use super::segment_store::SegmentNumbers;
 use super::snapshots::{PublishedSnapshot, PublishedSnapshots};
 use super::usage::Meters;
 use crate::log::term_below;
+use crate::timing::PRIMARY_INDEXING_DELAY;
+
+pub(super) use self::successor::BuildMode;
 
 /// The work that an indexer must do to bring its index up to `point`.
 #[derive(Debug)]
@@ -37,7 +45,6 @@ pub(super) struct PendingWork {
     pub transactions: TransactionProgress,
 }
 
-#[derive(Debug)]
 struct State {
     work: PendingWork,
     /// The memory that `work.keys` uses, which is also counted in the node's total.
@@ -57,9 +64,16 @@ struct State {
     stall_reason: Option<String>,
     is_checkpoint_damaged: bool,
     forced_merges: ForcedMerges,
+    /// The backlog that gets the same changes, for an indexer with the index's next mapping.
+    successor: Option<Arc<Backlog>>,
+    /// Only while this backlog is such a successor: the id of its remap.
+    remap: Option<u64>,
+    /// Why that remap cannot succeed.
+    failure: Option<SearchFailure>,
 }
 
 pub(super) struct Backlog {
+    index: IndexId,
     shared: Arc<Shared>,
     state: Mutex<State>,
     /// Wakes the indexer.
@@ -67,6 +81,7 @@ pub(super) struct Backlog {
     /// Wakes the waiting searches.
     changed: watch::Sender<()>,
     pub meters: Meters,
+    pub segment_numbers: SegmentNumbers,
 }
 
 /// Counts a search as waiting until it is dropped. An indexer with waiters skips its delays.
@@ -89,7 +104,7 @@ impl Drop for ForcedMergeGuard<'_> {
 }
 
 impl Backlog {
-    pub fn new(source: RowSource, point: SeqNo, shared: Arc<Shared>) -> Self {
+    pub fn new(index: IndexId, source: RowSource, point: SeqNo, shared: Arc<Shared>) -> Self {
         let work = PendingWork {
             source,
             keys: VecDeque::new(),
@@ -112,6 +127,9 @@ impl Backlog {
             stall_reason: None,
             is_checkpoint_damaged: false,
             forced_merges: ForcedMerges::default(),
+            successor: None,
+            remap: None,
+            failure: None,
         };
         Self {
             shared,
@@ -119,11 +137,14 @@ impl Backlog {
             wakeup: Arc::default(),
             changed: watch::Sender::default(),
             meters: Meters::default(),
+            segment_numbers: SegmentNumbers::default(),
+            index,
         }
     }
 
     pub fn set_role(&self, term_history: Vec<TermStart>, is_primary: bool) {
         let mut state = self.state();
+        state.successor.iter().for_each(|it| it.set_role(term_history.clone(), is_primary));
         state.term_history = term_history;
         state.is_primary = is_primary;
         state.snapshots.clear_lagging();
@@ -133,6 +154,7 @@ impl Backlog {
 
     pub fn set_horizon(&self, horizon: SeqNo, transactions: TransactionProgress) {
         let mut state = self.state();
+        state.successor.iter().for_each(|it| it.set_horizon(horizon, transactions));
         state.horizon = horizon;
         state.transactions = transactions;
         if state.work.point == horizon {
@@ -146,6 +168,11 @@ impl Backlog {
     /// a scan. Replicas do so at a quarter of the limit, which leaves most of it to primaries.
     pub fn add(&self, changes: &[RowChange], point: SeqNo) {
         let mut state = self.state();
+        if state.is_closed {
+            return;
+        }
+        state.successor.iter().for_each(|it| it.add(changes, point));
+
         let total = &self.shared.throttle.backlog_bytes;
         let max_bytes =
             self.shared.sizes.search_backlog_bytes / if state.is_primary { 1 } else { 4 };
@@ -195,7 +222,8 @@ impl Backlog {
 
     /// Replaces the source with a new set of lock documents. A scan finds the differences.
     pub fn replace_rows(&self, rows: Arc<BTreeMap<Bytes, Bytes>>, point: SeqNo) {
-        let work = &mut self.state().work;
+        let State { work, successor, .. } = &mut *self.state();
+        successor.iter().for_each(|it| it.replace_rows(rows.clone(), point));
         work.source = RowSource::Memory(rows);
         work.needs_scan = true;
         work.point = point;
@@ -206,6 +234,7 @@ impl Backlog {
     pub fn close(&self) {
         self.take();
         let mut state = self.state();
+        state.successor.take().inspect(|it| it.close());
         state.is_closed = true;
         state.snapshots = PublishedSnapshots::default();
         self.changed.send_replace(());
@@ -378,25 +407,52 @@ impl Backlog {
         self.wakeup.clone()
     }
 
-    /// Waits for a snapshot that has reached `point` and uses the current `mapping`. Returns `None`
+    /// Waits for a snapshot that has reached `point` and uses the current mapping. Returns `None`
     /// if the index is deleted first, or if the copy is closed or is no longer the primary.
     pub async fn await_snapshot(
         &self,
         point: SeqNo,
         may_lag: bool,
-        mapping: impl Fn() -> Option<Arc<Mapping>>,
+    ) -> Option<Arc<PublishedSnapshot>> {
+        self.wait_for(|snapshots, mapping| snapshots.select(point, may_lag, mapping)).await
+    }
+
+    /// Like [`Self::await_snapshot`], for a snapshot that will not be searched. It may have part of a
+    /// transaction.
+    pub async fn await_indexed(&self, point: SeqNo) -> Option<Arc<PublishedSnapshot>> {
+        let point = point.max(self.state().work.point);
+        self.wait_for(|snapshots, mapping| snapshots.latest_at(point, mapping).cloned()).await
+    }
+
+    /// Waits until the index has reached `point`, and is nearly current. Each snapshot lacks the writes
+    /// that were made while it was built, so this waits for further ones while they get quicker.
+    pub async fn catch_up(&self, point: SeqNo) -> Option<()> {
+        let mut previous = Duration::MAX;
+        loop {
+            let start = Instant::now();
+            self.await_indexed(point).await?;
+            let elapsed = start.elapsed();
+            if elapsed <= PRIMARY_INDEXING_DELAY || elapsed >= replace(&mut previous, elapsed) {
+                return Some(());
+            }
+        }
+    }
+
+    async fn wait_for(
+        &self,
+        select: impl Fn(&mut PublishedSnapshots, &Arc<Mapping>) -> Option<Arc<PublishedSnapshot>>,
     ) -> Option<Arc<PublishedSnapshot>> {
         // Subscribe before the first check, so that no publication is missed.
         let mut changes = self.changed.subscribe();
         let mut waiter = None;
         loop {
-            let mapping = mapping()?;
+            let mapping = self.mapping()?;
             {
                 let mut state = self.state();
                 if state.is_closed || !state.is_primary {
                     return None;
                 }
-                if let Some(selected) = state.snapshots.select(point, may_lag, &mapping) {
+                if let Some(selected) = select(&mut state.snapshots, &mapping) {
                     return Some(selected);
                 }
                 waiter.get_or_insert_with(|| {
@@ -404,6 +460,7 @@ impl Backlog {
                     WaiterGuard(self)
                 });
             }
+
             self.wakeup.notify_one();
             changes.changed().await.ok()?;
         }

@@ -1,0 +1,101 @@
+//! The second backlog that a partition has during a [remap](crate::indexing::remap).
+
+use std::sync::Arc;
+
+use pawl_proto::SearchFailure;
+use pawl_search::Mapping;
+
+use super::Backlog;
+use crate::metadata::Catalog;
+
+/// How an indexer treats the documents that its mapping was not made for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::indexing) enum BuildMode {
+    /// It infers their new fields, and leaves out incompatible values.
+    Lenient,
+    /// It leaves out their new fields too, because the next mapping declares them.
+    WithoutNewFields,
+    /// It fails the remap.
+    Strict,
+}
+
+impl Backlog {
+    /// The mapping by which this backlog is indexed. `None` if its index or its remap is gone.
+    pub fn mapping(&self) -> Option<Arc<Mapping>> {
+        self.mapping_in(&self.shared.client.catalog())
+    }
+
+    pub fn mapping_in(&self, catalog: &Catalog) -> Option<Arc<Mapping>> {
+        match self.state().remap {
+            Some(remap) => catalog.remap_mapping(self.index, remap).cloned(),
+            None => catalog.mapping(self.index).cloned(),
+        }
+    }
+
+    pub fn build_mode(&self) -> BuildMode {
+        let catalog = self.shared.client.catalog();
+        let remap = catalog.index(self.index).and_then(|index| index.remap.as_ref());
+        match (remap.map(|it| it.may_fail), self.is_successor()) {
+            (Some(true), true) => BuildMode::Strict,
+            (Some(false), false) => BuildMode::WithoutNewFields,
+            _ => BuildMode::Lenient,
+        }
+    }
+
+    pub fn is_successor(&self) -> bool {
+        self.state().remap.is_some()
+    }
+
+    pub fn successor(&self, remap: u64) -> Option<Arc<Self>> {
+        self.state().successor.clone().filter(|it| it.state().remap == Some(remap))
+    }
+
+    /// Creates the successor for a remap, unless this backlog is closed or has one.
+    pub fn start_successor(&self, remap: u64) -> Option<Arc<Self>> {
+        let mut state = self.state();
+        if state.is_closed || state.successor.is_some() {
+            return None;
+        }
+
+        let mut successor =
+            Self::new(self.index, state.work.source.clone(), state.work.point, self.shared.clone());
+        successor.segment_numbers = self.segment_numbers.clone();
+        {
+            let mut new = successor.state();
+            new.work.transactions = state.work.transactions;
+            new.horizon = state.horizon;
+            new.transactions = state.transactions;
+            new.term_history = state.term_history.clone();
+            new.is_primary = state.is_primary;
+            new.remap = Some(remap);
+        }
+        Some(state.successor.insert(successor.into()).clone())
+    }
+
+    /// If the successor's remap has ended, returns the backlog that must replace this one, if any. The
+    /// other of the two is closed.
+    pub fn end_remap(&self) -> Option<Arc<Self>> {
+        let catalog = self.shared.client.catalog();
+        let running = catalog.index(self.index).and_then(|index| Some(index.remap.as_ref()?.id));
+        let successor = self.state().successor.take_if(|it| it.state().remap != running)?;
+        if successor.mapping().is_none() || successor.is_closed() {
+            successor.close();
+            return None;
+        }
+
+        self.close();
+        successor.state().remap = None;
+        successor.wakeup.notify_one();
+        Some(successor)
+    }
+
+    /// Stops a successor, because a document does not fit its mapping.
+    pub fn fail(&self, failure: SearchFailure) {
+        self.state().failure = Some(failure);
+        self.close();
+    }
+
+    pub fn failure(&self) -> Option<SearchFailure> {
+        self.state().failure.clone()
+    }
+}
