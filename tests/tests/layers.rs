@@ -43,13 +43,13 @@ const LAYERS: [Layers; 5] = [
     Layers {
         source: "node/src",
         parent: &["http", "api"],
-        order: "scripts document search fields tasks by_query reindex locks security cluster \
+        order: "scripts document search changes fields tasks by_query reindex locks security cluster \
                 indices backup",
     },
     Layers {
         source: "node/src",
         parent: &["commands"],
-        order: "certs status salvage backup transfer bench lock node dev",
+        order: "certs status salvage backup transfer bench watch lock node dev",
     },
 ];
 

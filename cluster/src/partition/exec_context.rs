@@ -197,8 +197,11 @@ impl ExecContext<'_> {
 
         // The transaction was meant for a shard that has been split, and has no outcome from there.
         // Its coordinating node will assign the items again.
-        if transaction.items.iter().any(|item| item.partition != self.partition) {
+        if transaction.items.iter().any(|item| self.catalog.is_split(item.partition)) {
             return rejected(Reason::ShardUnavailable(Empty {}));
+        }
+        if transaction.items.iter().any(|item| item.partition != self.partition) {
+            return rejected(Reason::Malformed("an item belongs to another shard".into()));
         }
 
         let rows =

@@ -309,7 +309,7 @@ mod tests {
         assert_eq!(document("_doc", "7"), b"d\0\x017_doc"[..]);
         assert_eq!(idempotency_record("t", "7", "k"), b"r\0\x017\0\x01tk"[..]);
         let shard = PartitionId::new(IndexId(258), 1, 3);
-        assert_eq!(decision(shard), b"b\0\0\0\0\0\0\x01\x02\0\0\0\x03"[..]);
+        assert_eq!(decision(shard), b"b\0\0\0\0\0\0\x01\x02\0\0\0\x01\0\0\0\x03"[..]);
         assert_eq!(decided_shard(&decision(shard)), Some(shard));
         assert_eq!(fence("t", "7"), b"f\0\x017t"[..]);
         assert_eq!(expiry("lock", "7"), b"t\0\x017lock"[..]);

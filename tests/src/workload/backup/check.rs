@@ -88,13 +88,13 @@ impl BackupRecord {
 
 impl BackedUpDocument {
     /// Whether the document's final state equals the backed-up state or could have followed it.
-    /// Only registers, accounts and the documents of requests by query are ever deleted.
+    /// Only registers, accounts, locks and the documents of requests by query are ever deleted.
     fn was_committed(&self, path: &str) -> bool {
         match &self.final_state {
             Some(final_state) => {
                 *final_state == self.state || final_state.version > self.state.version
             }
-            None => ["/_doc/r", "/_doc/a", "/_doc/q"].iter().any(|kind| path.contains(kind)),
+            None => ["/_doc/r", "/_doc/a", "/_doc/q", "-lock"].iter().any(|kind| path.contains(kind)),
         }
     }
 
