@@ -52,18 +52,24 @@ pub struct HttpClient {
     address: String,
     timeout: Duration,
     authorization: Option<String>,
+    parses_json: bool,
     sender: Option<SendRequest<Full<Bytes>>>,
 }
 
 impl HttpClient {
     /// Creates a client that gives up on a request after `timeout`.
     pub fn new(network: Arc<dyn Network>, address: String, timeout: Duration) -> Self {
-        Self { network, address, timeout, authorization: None, sender: None }
+        Self { network, address, timeout, authorization: None, parses_json: true, sender: None }
     }
 
     /// Sets or clears the `Authorization` header of all later requests.
     pub fn with_authorization(self, authorization: Option<String>) -> Self {
         Self { authorization, ..self }
+    }
+
+    /// Leaves [`HttpResponse::json`] null, for a benchmark that parses large responses itself.
+    pub fn without_json(self) -> Self {
+        Self { parses_json: false, ..self }
     }
 
     /// Sends `METHOD /path [body]`, and panics if there is no response.
@@ -103,6 +109,7 @@ impl HttpClient {
         // The connection is kept only after a complete exchange, so a request that fails or is
         // cancelled closes it.
         let timeout = self.timeout;
+        let parses_json = self.parses_json;
         let mut sender =
             with_timeout(timeout, self.connection()).await.map_err(NoResponse::NotSent)?;
         let exchange = async {
@@ -110,7 +117,8 @@ impl HttpClient {
             let bytes = body.collect().await?.to_bytes();
             let is_binary = head.headers.get("content-type").is_some_and(|it| it == PROTOBUF);
             let text = if is_binary { "" } else { str::from_utf8(&bytes)? }.to_owned();
-            let json = serde_json::from_str(&text).unwrap_or_default();
+            let json = parses_json.then(|| serde_json::from_str(&text).ok());
+            let json = json.flatten().unwrap_or_default();
             Ok(HttpResponse {
                 status: head.status.as_u16(),
                 json,

@@ -87,6 +87,18 @@ enum Command {
         #[arg(long, default_value_t = 1_000_000)]
         documents: u64,
     },
+    /// Split an index under load while a node is killed, and then change the type of a field
+    Reshape {
+        #[arg(long, default_value_t = 5_000_000)]
+        documents: u64,
+    },
+    /// Measure the delay and speed of the change feed, and its cost
+    Feed,
+    /// Measure how fast documents that expire together are deleted, and the cost to other writes
+    Expiry {
+        #[arg(long, default_value_t = 1_000_000)]
+        documents: u64,
+    },
     /// Measure gets, writes and memory with a tenth of the documents and with all, and a restart
     Scale {
         #[arg(long, default_value_t = 10_000_000)]
@@ -218,6 +230,9 @@ fn main() -> anyhow::Result<ExitCode> {
             runtime.block_on(bench::saturation(&program, Duration::from_secs(seconds)))
         }
         Command::Growth { documents } => runtime.block_on(bench::growth(&program, documents)),
+        Command::Reshape { documents } => runtime.block_on(bench::reshape(&program, documents)),
+        Command::Feed => runtime.block_on(bench::feed(&program)),
+        Command::Expiry { documents } => runtime.block_on(bench::expiry(&program, documents)),
         Command::Scale { documents } => runtime.block_on(bench::scale(&program, documents)),
         Command::Overwrites { documents, minutes } => {
             runtime.block_on(bench::overwrites(&program, documents, minutes))

@@ -4,9 +4,12 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use pawldb::BenchResult;
+use serde_json::{Value, json};
 
-use crate::process::Cluster;
+use super::growth::{id_batches, source};
+use crate::process::{Cluster, TEST_TIMEOUT};
 
 pub(super) const NODES: [usize; 3] = [0, 1, 2];
 
@@ -17,6 +20,41 @@ pub(super) struct BenchCluster {
 impl BenchCluster {
     pub async fn start(program: &Path) -> Self {
         Self { cluster: Cluster::start(program, NODES.len(), &[]).await }
+    }
+
+    /// Creates the index of `pawl bench --keep` afresh, with these settings.
+    pub async fn recreate_bench_index(&self, mut settings: Value) -> Result<()> {
+        settings["number_of_shards"] = 3.into();
+        let mut http = self.cluster.client(0);
+        http.request("DELETE /pawl-bench").await;
+        let body = json!({ "settings": settings });
+        let response = http.request(&format!("PUT /pawl-bench {body}")).await;
+        ensure!(response.status == 200, "{}", response.text);
+        Ok(())
+    }
+
+    /// Writes documents of about 300 bytes with the ids 2 and up, through all nodes. `fields`
+    /// is appended to the fields of each action.
+    pub async fn fill(&self, index: &str, documents: u64, fields: &str) -> Result<()> {
+        let fill_through = async |node: usize| {
+            let mut http = self.cluster.client(node).without_json();
+            for ids in id_batches(documents).skip(node).step_by(NODES.len()) {
+                let item = |id| format!("{{\"index\":{{\"_id\":{id}{fields}}}}}\n{}\n", source(id));
+                let body: String = ids.map(item).collect();
+                let response = http.request(&format!("POST /{index}/_bulk {body}")).await;
+                ensure!(response.text.contains(r#""errors":false"#), "{:.500}", response.text);
+            }
+            Ok(())
+        };
+        try_join_all(NODES.map(fill_through)).await.map(drop)
+    }
+
+    /// Waits until searches see every write, and returns the number of documents.
+    pub async fn count(&self, index: &str) -> u64 {
+        let request = format!("GET /{index}/_count");
+        let mut nodes = self.cluster.clients(TEST_TIMEOUT);
+        let response = nodes.retry_until(&request, |it| it.status == 200).await;
+        response.json["count"].as_u64().unwrap_or_default()
     }
 
     /// Runs one load, and prints its results.

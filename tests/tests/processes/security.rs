@@ -51,7 +51,8 @@ const ROUTES: [(&str, &str, &str); 12] = [
         "indices read",
         "/_mget /i/_mget /i/t/_mget /_search /_all/_search /i/t/_search /_msearch \
         /i/_msearch /_count /i/_count /_search/scroll /_search/scroll/x /_pit /i/_pit /i/_search/point_in_time \
-        /_field_caps /i/_analyze /_refresh /i/_refresh /_transaction /i/_transaction /i/t/_transaction",
+        /_field_caps /i/_analyze /_refresh /i/_refresh /i/_changes \
+        /_transaction /i/_transaction /i/t/_transaction",
     ),
     (
         "indices read",

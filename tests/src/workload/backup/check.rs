@@ -94,7 +94,9 @@ impl BackedUpDocument {
             Some(final_state) => {
                 *final_state == self.state || final_state.version > self.state.version
             }
-            None => ["/_doc/r", "/_doc/a", "/_doc/q", "-lock"].iter().any(|kind| path.contains(kind)),
+            None => {
+                ["/_doc/r", "/_doc/a", "/_doc/q", "-lock"].iter().any(|kind| path.contains(kind))
+            }
         }
     }
 

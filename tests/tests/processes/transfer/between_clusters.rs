@@ -274,25 +274,15 @@ async fn an_alias_is_not_imported_with_only_some_of_its_indices() {
 }
 
 #[tokio::test]
-async fn unsupported_state_stops_the_import_before_it_writes() {
+async fn an_import_keeps_expiry_times_and_writes_nothing_from_a_truncated_file() {
     let (source, target) = tokio::join!(
         Cluster::start(PAWL, 1, &["--lock-types", "mutex"]),
         Cluster::start(PAWL, 1, &[])
     );
     let script = r#"PUT /_scripts/bump {"script":{"lang":"painless","source":"ctx._source.n++"}}"#;
-    prepare(&source, &["PUT /a/_doc/1 {}", "PUT /b/mutex/m?ttl=1h {}", script]).await;
+    prepare(&source, &["PUT /a/_doc/1?ttl=1h {}", "PUT /b/mutex/m?ttl=1h {}", script]).await;
     let url = format!("http://{}", source.address(0));
-    assert_output(
-        run_tool(&["import", &url], &target).await,
-        false,
-        &["would lose their ttl", r#""m""#],
-    );
     let exported = source.cli(&["export"]).output().await.unwrap().stdout;
-    assert_output(
-        run_tool_piped(&["import", "-"], &exported, &target).await,
-        false,
-        &["would lose their ttl"],
-    );
     let lines: Vec<&[u8]> = exported.split_inclusive(|byte| *byte == b'\n').collect();
     for kept in 1..lines.len() {
         assert_output(
@@ -302,8 +292,16 @@ async fn unsupported_state_stops_the_import_before_it_writes() {
         );
     }
     assert_eq!(index_names(&target).await, [""; 0]);
-    prepare(&target, &[r#"PUT /b {"settings":{"lock_documents":true}}"#]).await;
+
+    let expiry_times = async |cluster| {
+        let times = [get(cluster, "/a/_doc/1").await, get(cluster, "/b/mutex/m").await];
+        times.map(|document| document["_expires_at"].as_u64().expect("the document has a ttl"))
+    };
+    assert_output(run_tool_piped(&["import", "-"], &exported, &target).await, true, &[]);
+    assert_eq!(expiry_times(&target).await, expiry_times(&source).await);
+    prepare(&target, &["DELETE /a,b", "DELETE /_scripts/bump"]).await;
     assert_output(run_tool(&["import", &url], &target).await, true, &["bump: copied"]);
+    assert_eq!(expiry_times(&target).await, expiry_times(&source).await);
 }
 
 #[tokio::test]
