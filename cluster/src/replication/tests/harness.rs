@@ -63,6 +63,9 @@ pub struct TestCluster {
     /// Proposed configuration changes. They take effect only when the test commits them.
     pub proposals: Vec<Reconfigure>,
     pub proposed_fields: Vec<InferFields>,
+    /// Proposed steps of splits.
+    pub split_proposals: Vec<command::Kind>,
+    raft_index: u64,
     replies: BTreeMap<u64, Vec<Outcome>>,
     next_number: u64,
     /// The oldest open request number that the client's requests carry.
@@ -144,6 +147,8 @@ impl TestCluster {
             delivered: Vec::new(),
             proposals: Vec::new(),
             proposed_fields: Vec::new(),
+            split_proposals: Vec::new(),
+            raft_index: 0,
             replies: BTreeMap::new(),
             next_number: 0,
             oldest_open: 0,
@@ -170,7 +175,10 @@ impl TestCluster {
     /// Commits a Raft command. No node sees it until the catalog is published to that node.
     pub fn commit(&mut self, command: command::Kind) {
         let data = Command::from(command).encode_to_vec().into();
-        self.state.apply(&raft::eraftpb::Entry { data, ..Default::default() }).unwrap();
+        self.raft_index += 1;
+        self.state
+            .apply(&raft::eraftpb::Entry { data, index: self.raft_index, ..Default::default() })
+            .unwrap();
     }
 
     pub fn commit_proposals(&mut self) {
@@ -220,7 +228,9 @@ impl TestCluster {
         let mut snapshot = self.state.to_snapshot();
         let shard = &mut snapshot.indices[0].shards[0];
         shard.term.0 += 1 << 32;
-        shard.in_sync = in_sync.iter().copied().map(placement).collect();
+        let is_kept =
+            |copy: &&Placement| in_sync.iter().any(|node| placement(*node).node == copy.node);
+        shard.in_sync = shard.assigned.iter().filter(is_kept).copied().collect();
         self.state.restore(&snapshot.encode_to_vec()).unwrap();
     }
 
@@ -467,6 +477,9 @@ impl TestCluster {
             match proposal {
                 command::Kind::Reconfigure(change) => self.proposals.push(change),
                 command::Kind::InferFields(fields) => self.proposed_fields.push(fields),
+                command::Kind::SplitReport(_) | command::Kind::Unseal(_) => {
+                    self.split_proposals.push(proposal)
+                }
                 other => panic!("a shard proposed {other:?}"),
             }
         }
@@ -532,14 +545,26 @@ fn describe(outcome: &Outcome) -> String {
             let suffix = if result.may_be_unapplied() { ", unconfirmed" } else { "" };
             describe_all(&result.outcomes, " + ") + suffix
         }
+        outcome::Kind::Changes(page) => {
+            let changes: Vec<String> = page.changes.iter().map(describe_change).collect();
+            format!("[{}]", changes.join(" "))
+        }
         outcome::Kind::ItemRejected(rejected) => format!("item {} refused", rejected.item),
         outcome::Kind::Rejected(Rejection { reason: Some(reason) }) => match reason {
             rejection::Reason::Damaged(message) => message.clone(),
             rejection::Reason::ShardUnavailable(_) => "unavailable".to_owned(),
+            rejection::Reason::CursorExpired(_) => "cursor expired".to_owned(),
             _ => "refused".to_owned(),
         },
         _ => "refused".to_owned(),
     }
+}
+
+/// Describes a change as its id and version, after a minus sign if it is a delete.
+fn describe_change(change: &DocumentChange) -> String {
+    let document = Document::decode(change.document.clone()).unwrap();
+    let sign = if document.source.is_some() { "" } else { "-" };
+    format!("{sign}{}{}", key::id_and_type(&change.key).unwrap().0, document.version)
 }
 
 fn node_info(node: usize, incarnation: u64) -> NodeInfo {
