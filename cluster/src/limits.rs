@@ -228,9 +228,9 @@ pub const SCRUB_BYTES_PER_SECOND: u64 = 4 * MIB as u64;
 pub const MAX_RAFT_RETAINED_BYTES: usize = 4 * MIB;
 /// Rows that one entry purges.
 pub const MAX_PURGED_ROWS_PER_ENTRY: usize = 4096;
-/// Overdue documents that one node deletes in one tick, in addition to as many as it has just been
-/// given. Documents that requests ask for do not count.
-pub const MAX_EXPIRED_DOCUMENTS_PER_TICK: usize = 1250;
+/// Overdue documents that are deleted in one tick, both by one node and in one index. As many again
+/// as have just been written may follow. Documents that requests ask for do not count.
+pub const MAX_EXPIRED_DOCUMENTS_PER_TICK: usize = 1000;
 /// A page of changes is full at this size.
 pub const CHANGE_PAGE_BYTES: usize = 4 * MIB;
 /// How many times one request reads a page's worth of changes that its filter mostly rejects, before

@@ -19,6 +19,11 @@ pub enum Error {
         /// The message for the client.
         reason: String,
     },
+    /// The search names a field that is in the mapping, but not yet in the search index.
+    #[error(
+        "the new field [{0}] cannot be searched until the existing documents are indexed for it"
+    )]
+    FieldPending(String),
     /// A segment is damaged, or its file cannot be read.
     #[error("the search index cannot be read: {0}")]
     Unreadable(String),
@@ -45,6 +50,11 @@ impl Error {
     /// A query that is incompatible with the mapping. `lenient` suppresses only this kind of error.
     pub(crate) fn incompatible(reason: impl Display) -> Self {
         Self::invalid("query_shard_exception", reason)
+    }
+
+    /// Turns an error that `lenient` would suppress into one that it does not.
+    pub(crate) fn into_strict(self) -> Self {
+        if matches!(self, Self::Invalid { .. }) { Self::illegal(self) } else { self }
     }
 
     pub(crate) fn unsupported(what: impl Display) -> Self {
@@ -78,6 +88,7 @@ impl From<Error> for SearchFailure {
     fn from(error: Error) -> Self {
         let (cause, kind) = match error {
             Error::Invalid { kind, .. } => (Cause::Invalid, kind),
+            Error::FieldPending(_) => (Cause::FieldPending, "no_shard_available_action_exception"),
             Error::Unreadable(_) => (Cause::Unreadable, "corrupt_index_exception"),
             Error::Cancelled => (Cause::Overloaded, "task_cancelled_exception"),
         };

@@ -10,7 +10,7 @@
 //! successor that has kept its number, up to where its log ended. Only then is the position replaced
 //! with one for each child. So a document's changes stay in order.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +25,7 @@ use pawl_proto::{
 };
 use prost::Message;
 
+use super::commit_watch::CommitWatch;
 use super::{Client, Deadline};
 use crate::document::blocks;
 use crate::env::{MemoryReservation, RequestFailure};
@@ -134,6 +135,8 @@ struct PageReader<'a> {
     /// The shards that may have more changes, and those that had none left when they were read.
     unfinished: VecDeque<ShardCursor>,
     finished: Vec<ShardCursor>,
+    /// For finished shards, by their numbers.
+    watches: BTreeMap<u32, CommitWatch>,
     changes: Vec<Change>,
     bytes: usize,
 }
@@ -158,6 +161,7 @@ impl Client {
             reservation,
             unfinished,
             finished: Vec::new(),
+            watches: BTreeMap::new(),
             changes: Vec::new(),
             bytes: 0,
         };
@@ -343,14 +347,20 @@ impl PageReader<'_> {
         Ok(())
     }
 
-    /// Waits until one of the finished shards may have more, and marks it as unfinished.
+    /// Waits until one of the finished shards may have more, and marks all that may as unfinished.
     async fn await_commit(&mut self) {
-        let commits = self.finished.iter().map(|cursor| {
-            let position = cursor.position.point.unwrap_or_default();
-            Box::pin(self.client.await_commit(self.partition(cursor), position))
-        });
-        let ((), position, _) = select_all(commits).await;
-        self.unfinished.push_back(self.finished.swap_remove(position));
+        // A watch is kept until it ends. Otherwise a busy shard would cancel those of the others each
+        // time, before their replies could arrive.
+        for cursor in &self.finished {
+            let (partition, position) = (self.partition(cursor), cursor.position.point);
+            let watch = || self.client.watch_commit(partition, position.unwrap_or_default());
+            self.watches.entry(cursor.shard).or_insert_with(watch);
+        }
+        select_all(self.watches.values_mut().map(|watch| Box::pin(watch.wait()))).await;
+
+        self.watches.retain(|_, watch| !watch.has_ended());
+        let ended = self.finished.extract_if(.., |it| !self.watches.contains_key(&it.shard));
+        self.unfinished.extend(ended);
     }
 
     fn into_page(self) -> ChangesPage {

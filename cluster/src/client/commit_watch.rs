@@ -25,10 +25,24 @@ impl CommitWatches {
     }
 }
 
+/// One reader's share of a request.
+#[derive(Debug)]
+pub(super) struct CommitWatch(watch::Receiver<()>);
+
+impl CommitWatch {
+    pub fn has_ended(&self) -> bool {
+        self.0.has_changed().is_err()
+    }
+
+    pub async fn wait(&mut self) {
+        self.0.changed().await.ok();
+    }
+}
+
 impl Client {
-    /// Waits until the entry at `position` is committed. It also returns if that cannot be found out,
-    /// as when the shard is split, so the caller must read the shard to learn what has happened.
-    pub(super) async fn await_commit(&self, partition: PartitionId, position: SeqNo) {
+    /// Returns a watch that ends once the entry at `position` is committed. It also ends if that cannot
+    /// be found out, as when the shard is split, so the caller must read the shard to learn more.
+    pub(super) fn watch_commit(&self, partition: PartitionId, position: SeqNo) -> CommitWatch {
         let key = (partition, position);
         let start = || {
             let client = Self(self.0.clone(), None);
@@ -42,7 +56,6 @@ impl Client {
             });
             watch::Sender::default()
         };
-        let mut ended = self.0.commit_watches.lock().entry(key).or_insert_with(start).subscribe();
-        ended.changed().await.ok();
+        CommitWatch(self.0.commit_watches.lock().entry(key).or_insert_with(start).subscribe())
     }
 }

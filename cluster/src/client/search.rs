@@ -150,6 +150,14 @@ fn current_spec<'a>(
     spec
 }
 
+/// Whether a remap of one of the targets' indices has succeeded between two catalogs.
+fn has_switched(targets: &[SearchTarget], before: &Catalog, after: &Catalog) -> bool {
+    targets.iter().any(|target| {
+        let [before, after] = [before, after].map(|it| it.index(target.partition.index));
+        before.zip(after).is_some_and(|(old, new)| old.mapping_switches != new.mapping_switches)
+    })
+}
+
 fn query_phase(spec: &SearchSpec, targets: &[SearchTarget], ordinal: usize) -> Option<Phase> {
     let filters = targets[ordinal].filters.clone();
     Some(Phase::Query(Query { spec: spec.clone(), partition_ordinal: ordinal as u32, filters }))
@@ -188,8 +196,15 @@ impl Client {
             let catalog = self.catalog();
             let current = current_targets(targets, &catalog);
             let spec = current_spec(&spec, targets, &catalog);
-            match execution.search(&current, &spec, sort, from).await {
-                Err(SearchError::Failed(RequestFailure::ShardSplit)) => {}
+            let result = execution.search(&current, &spec, sort, from).await;
+            if execution.must_repeat(&result, &current, &catalog).await {
+                continue;
+            }
+            match result {
+                // The caller renders the results with the new mapping, where types may differ.
+                Ok(merged) if has_switched(targets, &catalog, &self.catalog()) => {
+                    execution.release_new_contexts(&current, &merged.targets);
+                }
                 // A node failed between the query and the fetch. All the contexts were created by
                 // this search, so it can simply start again.
                 Err(error)
@@ -219,11 +234,12 @@ impl Client {
         let options = SearchOptions { freshness: Freshness::Default, keep_alive: None, timeout };
         let execution = self.new_execution(options, reservation);
         let (_, replies) = loop {
-            let targets = current_targets(targets, &self.catalog());
+            let catalog = self.catalog();
+            let targets = current_targets(targets, &catalog);
             let phase_for = |ordinal| query_phase(&spec, &targets, ordinal);
-            match execution.run_phase_on_all(&targets, phase_for).await {
-                Err(SearchError::Failed(RequestFailure::ShardSplit)) => {}
-                result => break result?,
+            let result = execution.run_phase_on_all(&targets, phase_for).await;
+            if !execution.must_repeat(&result, &targets, &catalog).await {
+                break result?;
             }
         };
         let mut sums = BTreeMap::<String, FieldStatistics>::new();
@@ -317,6 +333,27 @@ impl Client {
 }
 
 impl DistributedSearch<'_> {
+    /// Whether an attempt that began with `catalog` failed only because an index is being reshaped,
+    /// and can now be repeated. Waits for a field that is being added.
+    async fn must_repeat<T>(
+        self,
+        result: &Result<T>,
+        targets: &[SearchTarget],
+        catalog: &Catalog,
+    ) -> bool {
+        match result {
+            Err(SearchError::Failed(RequestFailure::ShardSplit)) => true,
+            Err(SearchError::Rejected(failure))
+                if failure.cause() == Cause::FieldPending
+                    && targets.iter().all(|target| target.context.is_none()) =>
+            {
+                let is_ready = |latest: &Catalog| has_switched(targets, catalog, latest);
+                self.client.wait_for_catalog(is_ready, self.deadline.remaining()).await.is_ok()
+            }
+            _ => false,
+        }
+    }
+
     /// Makes one attempt at the query, merge and fetch phases.
     async fn search(
         self,

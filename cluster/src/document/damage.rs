@@ -72,5 +72,5 @@ pub(super) fn placeholder_document(
 
     let source = deletion.is_none().then(Bytes::new);
     let version = Version(stamp.seq_no.0.max(now_ms.saturating_mul(1000)));
-    Ok(Document { version, stamp, source, routing: None, deletion, expires_at_ms })
+    Ok(Document { version, stamp, source, deletion, expires_at_ms, ..Document::default() })
 }

@@ -68,15 +68,13 @@ pub(crate) fn delete_if_overdue(
         stored => stored?,
     };
     Ok(stored.filter(|it| is_overdue(it, now_ms)).map(|overdue| {
+        // An external version belongs to its source, which will use the next number itself.
+        let external = overdue.has_external_version();
         let tombstone = Document {
-            version: Version(overdue.version.0 + 1).min(Version::MAX),
+            version: Version(overdue.version.0 + u64::from(!external)).min(Version::MAX),
             stamp,
             routing: overdue.routing.clone(),
-            deletion: Some(Deletion {
-                at_ms: retention_ms,
-                external: false,
-                is_expiry: Some(true),
-            }),
+            deletion: Some(Deletion { at_ms: retention_ms, external, is_expiry: Some(true) }),
             ..Document::default()
         };
         rows::replace_document(key.clone(), Some(&overdue), Some(&tombstone))

@@ -16,15 +16,16 @@ pub fn shard_of(routing: &str, shards: u32) -> u32 {
 }
 
 /// Returns the routing value to store after a write. An update keeps the stored value, since the
-/// request's own value only has to lead to the same shard.
+/// request's own value only has to lead to the same shard. A tombstone needs the value as well, for
+/// a split to put it where later writes will look.
 pub(super) fn after_write<'a>(
     operation: &'a Operation,
-    live: Option<&'a Document>,
+    stored: Option<&'a Document>,
 ) -> Option<&'a str> {
     let requested = operation.routing.as_deref();
-    match (&operation.action, live) {
-        (Some(Action::Update(_)), Some(live)) => live.routing.as_deref(),
-        (Some(Action::Delete(_)), Some(live)) => requested.or(live.routing.as_deref()),
+    match (&operation.action, stored) {
+        (Some(Action::Update(_)), Some(live)) if live.source.is_some() => live.routing.as_deref(),
+        (Some(Action::Delete(_)), Some(stored)) => requested.or(stored.routing.as_deref()),
         _ => requested,
     }
 }

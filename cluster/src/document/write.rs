@@ -168,17 +168,19 @@ impl Write<'_> {
         }
 
         let external = version::external(self.operation.condition).is_some();
+        let expires_at_ms = expiry::after_write(self.operation, self.live(), context)
+            .filter(|_| source.is_some() && context.kind == PartitionKind::Shard);
         let document = Document {
             version,
             stamp: context.stamp,
-            routing: routing::after_write(self.operation, self.live()).map(String::from),
+            routing: routing::after_write(self.operation, self.stored).map(String::from),
             deletion: source.is_none().then_some(Deletion {
                 at_ms: context.retention_ms,
                 external,
                 is_expiry: None,
             }),
-            expires_at_ms: expiry::after_write(self.operation, self.live(), context)
-                .filter(|_| source.is_some() && context.kind == PartitionKind::Shard),
+            expires_at_ms,
+            has_external_version: (external && expires_at_ms.is_some()).then_some(true),
             source,
         };
         Ok(ExecResult {

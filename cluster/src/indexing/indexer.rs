@@ -399,13 +399,13 @@ impl Indexer {
                 BuildMode::WithoutNewFields => pawl_search::build_without_new_fields,
                 BuildMode::Lenient | BuildMode::Strict => pawl_search::build,
             };
-            let documents = documents.clone();
+            let batch = documents.clone();
             let mapping = self.mapping.clone();
             let count = documents.len();
             let files = self.segment_store.files().clone();
             let number = self.segment_store.next_segment_number();
             let priority = self.priority();
-            let built = self.shared.index_pool.run(move || match build(&documents, &mapping)? {
+            let built = self.shared.index_pool.run(move || match build(&batch, &mapping)? {
                 BuildResult::Segment(bytes) => {
                     files.create_segment(number, &bytes, priority).map(Ok)
                 }
@@ -421,7 +421,10 @@ impl Indexer {
                     break;
                 }
                 Ok(Err(out_of_space)) => self.begin_shortage(priority, out_of_space).await,
-                Err(fields) => self.infer_fields(fields).await?,
+                Err(fields) => {
+                    self.infer_fields(fields).await?;
+                    self.check_fit(&documents).await?;
+                }
             }
         }
 
@@ -494,6 +497,7 @@ impl Indexer {
             index: self.partition.index,
             known: self.mapping.inferred_count() as u32,
             fields,
+            remap: self.backlog.remap().filter(|_| self.backlog.build_mode() == BuildMode::Strict),
         };
         while Arc::ptr_eq(&self.mapping, &self.current_mapping()?) {
             let client = &self.shared.client;

@@ -162,7 +162,18 @@ fn decode_live(value: Bytes) -> storage::Result<Option<Document>> {
 
 fn to_stored_document(row: &[u8], document: Document) -> Option<StoredDocument> {
     let (id, doc_type) = key::id_and_type(row)?;
-    let Document { version, stamp: Stamp { term, seq_no }, source, routing, .. } = document;
+    let Document { version, stamp: Stamp { term, seq_no }, source, routing, expires_at_ms, .. } =
+        document;
     let (id, doc_type, ignored) = (id.into(), doc_type.into(), Vec::new());
-    Some(StoredDocument { doc_type, id, version, term, seq_no, routing, source: source?, ignored })
+    Some(StoredDocument {
+        doc_type,
+        id,
+        version,
+        term,
+        seq_no,
+        routing,
+        source: source?,
+        ignored,
+        expires_at_ms,
+    })
 }

@@ -197,12 +197,14 @@ async fn query(
     }
 
     let index = index.name.clone();
+    let current = catalog.mapping(partition.index)?.clone();
     let cancel = CancelOnDrop::default();
     let is_cancelled = cancel.0.clone();
     shared.client.counters().increment(Counter::Searches);
     let run = move || {
         let PublishedSnapshot { snapshot, mapping, .. } = &*published;
-        let result = ParsedSearch::run(&query, &index, mapping, snapshot, &is_cancelled)?;
+        let mapping = mapping.for_old_snapshot(&current);
+        let result = ParsedSearch::run(&query, &index, &mapping, snapshot, &is_cancelled)?;
         if result.encoded_len() > MAX_MULTI_RESPONSE_BYTES + query.spec.inline_bytes as usize {
             return Err(pawl_search::Error::illegal(format!(
                 "the hits and buckets of a shard exceed the limit of {MAX_MULTI_RESPONSE_BYTES} bytes"

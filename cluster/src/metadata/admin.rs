@@ -179,14 +179,19 @@ pub(super) fn delete_index(
 /// Appends inferred fields, unless others have been added since the proposer inferred them.
 pub(super) fn infer_fields(
     catalog: &mut Catalog,
-    InferFields { index, known, fields }: InferFields,
+    InferFields { index: id, known, fields, remap }: InferFields,
 ) -> Result<(), Reason> {
-    let inferred = &mut catalog.indices.get_mut(&index).ok_or(NOT_FOUND)?.inferred;
-    if inferred.len() != known as usize {
+    let index = catalog.indices.get_mut(&id).ok_or(NOT_FOUND)?;
+    let (earlier, inferred) = match (remap, &mut index.remap) {
+        (None, _) => (0, &mut index.inferred),
+        (Some(id), Some(remap)) if remap.id == id => (index.inferred.len(), &mut remap.inferred),
+        _ => return Err(Reason::Conflict(Conflict::default())),
+    };
+    if earlier + inferred.len() != known as usize {
         return Err(Reason::Conflict(Conflict::default()));
     }
     inferred.extend(fields);
-    catalog.reload_mapping(index);
+    catalog.reload_mapping(id);
     Ok(())
 }
 

@@ -8,6 +8,8 @@
 //! | --- | --- | --- |
 //! | only extends the mapping | the new mapping | the new mapping |
 //! | may change types, and so may fail | both | the old mapping |
+//!
+//! In the first case, a search that names one of the new fields waits for the end of the remap.
 
 use std::sync::Arc;
 
@@ -33,18 +35,21 @@ pub(super) struct IndexMappings {
 impl IndexMappings {
     pub fn new(index: &Index) -> Self {
         let settings = SearchSettings::from_raw(&index.settings.raw);
-        let parse = |declared: &Bytes| Mapping::new(declared, &index.inferred, settings.clone());
-        let search = Arc::new(parse(&index.mapping).with_switches(index.mapping_switches()));
+        let parse = |declared, inferred: &[_]| Mapping::new(declared, inferred, settings.clone());
+        let current =
+            parse(&index.mapping, &index.inferred).with_switches(index.mapping_switches());
         let Some(remap) = &index.remap else {
-            return Self { write: search.clone(), search, next: None };
+            let current = Arc::new(current);
+            return Self { search: current.clone(), write: current, next: None };
         };
 
-        let next = Arc::new(parse(&remap.mapping));
-        let write = match remap.may_fail {
-            true => Mapping::clone(&search).with_successor(next.clone()).into(),
-            false => next.clone(),
+        let next =
+            Arc::new(parse(&remap.mapping, &[&index.inferred[..], &remap.inferred].concat()));
+        let (search, write) = match remap.may_fail {
+            true => (current.clone(), current.with_successor(next.clone()).into()),
+            false => (current.with_pending_fields(&next), next.clone()),
         };
-        Self { search, write, next: Some(next) }
+        Self { search: search.into(), write, next: Some(next) }
     }
 }
 
@@ -95,8 +100,13 @@ pub(super) fn begin(
         (None, _) => index.mapping = new,
         (Some(BeginRemap { may_fail: false, .. }), _) if new == old => return Ok(()),
         (Some(BeginRemap { may_fail, now_ms }), None) => {
-            index.remap =
-                Some(Remap { id: raft_index, started_ms: now_ms, mapping: new, may_fail });
+            index.remap = Some(Remap {
+                id: raft_index,
+                started_ms: now_ms,
+                mapping: new,
+                may_fail,
+                inferred: Vec::new(),
+            });
         }
         (Some(begin), Some(running)) if !begin.may_fail && !running.may_fail => {
             running.mapping = new
@@ -119,15 +129,18 @@ pub(super) fn begin(
 pub(super) fn end(catalog: &mut Catalog, end: EndRemap) -> Result<(), Reason> {
     let EndRemap { index: id, remap, failure } = end;
     let index = catalog.indices.get_mut(&id).ok_or(NOT_FOUND)?;
-    if index.remap.as_ref() != Some(&remap) || (failure.is_some() && !remap.may_fail) {
-        return Err(Reason::Conflict(Conflict::default()));
-    }
+    let can_end = |running: &mut Remap| {
+        running.id == remap.id
+            && running.mapping == remap.mapping
+            && (failure.is_none() || running.may_fail)
+    };
+    let remap = index.remap.take_if(can_end).ok_or(Reason::Conflict(Conflict::default()))?;
 
     if failure.is_none() {
+        index.inferred.extend(remap.inferred);
         index.mapping = remap.mapping;
         index.mapping_switches = Some(index.mapping_switches() + 1);
     }
-    index.remap = None;
     index.ended_remap = Some(EndedRemap { id: remap.id, started_ms: remap.started_ms, failure });
     catalog.reload_mapping(id);
     Ok(())

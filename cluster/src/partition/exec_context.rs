@@ -71,6 +71,12 @@ impl ExecContext<'_> {
         self.log.backlog_bytes() < self.max_backlog_bytes() && !self.is_sealed()
     }
 
+    /// Whether the log can accept purges and expiries. They have room of their own, because clients
+    /// can keep the rest full indefinitely.
+    pub(super) fn has_room_for_cleanup(&self) -> bool {
+        self.log.backlog_bytes() / 2 < self.max_backlog_bytes()
+    }
+
     /// Whether the shard is about to be replaced by a split. Its log then takes no entry, except the
     /// one that ends a hold.
     pub(super) fn is_sealed(&self) -> bool {

@@ -152,6 +152,7 @@ impl AwaitingFields {
             let fields = std::mem::take(&mut self.fields_to_propose);
             self.proposal = Some((known, env.now + RESEND_INTERVAL));
             env.propose(command::Kind::InferFields(InferFields {
+                remap: None,
                 index: index.id,
                 known: known as u32,
                 fields,

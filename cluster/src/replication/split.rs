@@ -29,8 +29,8 @@
 use std::sync::{Arc, Weak};
 
 use pawl_proto::{
-    AppliedSummary, FeedState, Index, LogEnd, PartitionId, ShardConfig, Split, SplitReport, Term,
-    Unseal, command,
+    AppliedSummary, BatchId, FeedState, Index, LogEnd, PartitionId, ShardConfig, Split,
+    SplitReport, Term, Unseal, command,
 };
 
 use super::children::{ChildStores, Inheritance};
@@ -38,7 +38,7 @@ use super::copy::ShardCopy;
 use crate::env::{Env, SearchEvent};
 use crate::metadata::{Catalog, child_primary};
 use crate::storage::{self, Store, StoreWrite, TableTicket, catch_damage};
-use crate::timing::{MAX_SEAL_TIMEOUT, RESEND_INTERVAL, RETRY_INTERVAL, SEAL_TIMEOUT, Ticks};
+use crate::timing::{MAX_SEAL_TIMEOUT, RETRY_INTERVAL, SEAL_TIMEOUT, Ticks};
 
 /// How many seals may fail before each gets twice the time of the last.
 const SHORT_SEALS: u32 = 3;
@@ -48,6 +48,8 @@ const SHORT_SEALS: u32 = 3;
 pub(super) struct SplitState {
     /// The phase, and when this copy learned of it.
     phase: Option<(u64, Ticks)>,
+    /// The last batch of transactions that the copy had applied at that time.
+    last_batch: BatchId,
     /// The latest sync of the children. While sealed, it is for one end of the log.
     sync: Option<(Option<LogEnd>, TableTicket)>,
     /// The configuration and term for which the search service knows of the children.
@@ -91,6 +93,7 @@ impl SplitState {
 
         if self.phase.is_none_or(|(phase, _)| phase != split.phase) {
             self.phase = Some((split.phase, env.now));
+            self.last_batch = copy.applied_state.transactions.progress.last_batch;
             self.sync = None;
             self.next_proposal_at = env.now;
         }
@@ -122,10 +125,14 @@ impl SplitState {
         }
         self.announce_children(copy, index, shard, env);
 
-        // After a failed seal, the writes that waited for it go first.
+        // After a failed seal, writes get at least as much time as the next seal may take. And a hold
+        // that has lasted since then would make that one fail too.
+        let transactions = &copy.applied_state.transactions;
+        let is_hold_stuck = !transactions.hold.rows.is_empty()
+            && transactions.progress.last_batch == self.last_batch;
         let is_ready = split.is_sealed
             || (self.indexing.iter().all(|handle| handle.strong_count() == 0)
-                && (split.failed_seals == 0 || elapsed >= RESEND_INTERVAL));
+                && (split.failed_seals == 0 || (elapsed >= seal_timeout(split) && !is_hold_stuck)));
         let report = SplitReport {
             partition,
             copy: copy.header.copy,
@@ -227,7 +234,8 @@ fn copy_chunk(copy: &mut ShardCopy, env: &mut Env) -> storage::Result<bool> {
 
     let rows = Store::new(&env.table, copy.header.store);
     let Some(children) = &mut copy.children else { return Ok(false) };
-    let Some(mut writes) = children.copy_chunk(&rows, env.sizes.apply_batch_bytes / 2)? else {
+    let Some(mut writes) = children.copy_chunk(&rows, env.sizes.apply_batch_bytes.div_ceil(2))?
+    else {
         return Ok(false);
     };
     writes.push(copy.store_write(Vec::new()));

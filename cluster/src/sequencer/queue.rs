@@ -135,7 +135,12 @@ impl TransactionQueue {
             let count = inferred_count(catalog, index).unwrap_or_default();
             if !self.awaiting_fields.iter().any(|other| other.known.contains(&(index, count))) {
                 let known = count as u32;
-                env.propose(command::Kind::InferFields(InferFields { index, known, fields }));
+                env.propose(command::Kind::InferFields(InferFields {
+                    index,
+                    known,
+                    fields,
+                    remap: None,
+                }));
             }
             known.push((index, count));
         }

@@ -129,7 +129,17 @@ pub async fn reshape(program: &Path, documents: u64) -> Result<()> {
     target.cluster.client(0).request(create).await;
     target.fill("big", documents, "").await?;
     ensure!(target.count("big").await == documents, "some documents are missing");
-    println!("wrote {documents} documents in {:.1?}: {}", start.elapsed(), target.memory());
+    // Replicas index in their spare time, and searches wait for a new primary that is behind.
+    while target.cluster.sum_counter("search", "documents_indexed").await
+        < NODES.len() as u64 * documents
+    {
+        sleep(POLL_INTERVAL).await;
+    }
+    println!(
+        "wrote and indexed {documents} documents in {:.1?}: {}",
+        start.elapsed(),
+        target.memory()
+    );
 
     // Clients use the nodes that stay up, since a request to the killed node would have to fail.
     let victim = target.cluster.primary("big").await;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Stdio;
 
+use pawl_tests::bench::CounterLoad;
 use pawl_tests::process::{Cluster, TEST_TIMEOUT};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -110,4 +111,24 @@ async fn a_waiting_reader_learns_that_its_index_is_deleted() {
     };
     let (page, _) = tokio::join!(reader.request(&request), delete);
     assert_eq!(page.status, 404, "{}", page.text);
+}
+
+#[tokio::test]
+async fn a_busy_shard_does_not_keep_a_filtered_reader_from_the_changes_of_another() {
+    let cluster = cluster_with_feed(3).await;
+    cluster.wait_until_green().await;
+    let load = CounterLoad::start(&cluster, "kept", &[0], 4);
+    let is_quiet = |id: &String| pawl_cluster::shard_of(id, 3) != pawl_cluster::shard_of("1", 3);
+    let id = (2..).map(|it: u32| it.to_string()).find(is_quiet).unwrap();
+    for node in 0..3 {
+        let cursor = current_cursor(&cluster).await;
+        let read = format!("GET /kept/_changes?wait=1h&ids={id}&since={cursor}");
+        let write = async {
+            load.wait_for(50).await;
+            cluster.client(0).request(&format!("PUT /kept/_doc/{id} {{}}")).await
+        };
+        let mut reader = cluster.client(node);
+        let (page, _) = tokio::join!(reader.request(&read), write);
+        assert_eq!(page.json["changes"][0]["_id"], *id);
+    }
 }

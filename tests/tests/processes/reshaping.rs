@@ -55,3 +55,40 @@ async fn a_split_that_would_fill_a_disk_is_refused() {
     assert_eq!(response.json["error"]["type"], "insufficient_disk_space_exception");
     replay_on(&cluster, "GET /_cluster/health\n-> 200 {\"relocating_shards\":0}").await;
 }
+
+#[tokio::test]
+async fn only_a_search_that_needs_a_new_field_waits_for_its_remap() {
+    let mut cluster = Cluster::start(PAWL, 3, &[]).await;
+    let create = r#"PUT /i {"settings":{"number_of_shards":3,"number_of_replicas":0},"mappings":{"dynamic":false}}"#;
+    cluster.client(0).request(create).await;
+    cluster.wait_until_green().await;
+
+    // The remap cannot end while a shard is down. The routing value leads to the first shard.
+    let routing = (0..).find(|it: &u32| pawl_cluster::shard_of(&it.to_string(), 3) == 0).unwrap();
+    let alive = cluster.primary("i").await;
+    let victim = (alive + 1) % 3;
+    cluster.kill(victim);
+    let mut http = cluster.client(alive);
+    let add =
+        r#"PUT /i/_mapping?wait_for_completion=false {"properties":{"tag":{"type":"keyword"}}}"#;
+    assert!(http.request(add).await.json["task"].is_string());
+    let put = format!(r#"PUT /i/_doc/1?routing={routing} {{"tag":"keep"}}"#);
+    assert_eq!(http.request(&put).await.status, 201);
+
+    let count = |query: &str| format!("GET /i/_count?routing={routing}&{query}");
+    assert_eq!(http.request(&count("")).await.json["count"], 1);
+    let delete =
+        |query| format!("POST /i/_delete_by_query?routing={routing}&search_timeout=1s&q={query}");
+    for request in [count("q=tag:keep&timeout=1s"), delete("-tag:keep"), delete("-keep")] {
+        let response = http.request(&request).await;
+        assert!(
+            response.status == 503 && response.text.contains("new field [tag]"),
+            "{}",
+            response.text
+        );
+    }
+
+    let waiting = count("q=tag:keep&timeout=80s");
+    let (response, ()) = tokio::join!(http.request(&waiting), async { cluster.start_node(victim) });
+    assert_eq!(response.json["count"], 1, "{}", response.text);
+}

@@ -101,7 +101,7 @@ impl<'a> FieldFetcher<'a> {
                 continue;
             }
             if is_exact {
-                mapping.check_searchable(pattern).map_err(Error::illegal)?;
+                mapping.check_searchable(pattern).map_err(Error::into_strict)?;
             }
             if is_exact && is_doc_value {
                 mapping.column_kind(mapping.resolve(pattern))?;

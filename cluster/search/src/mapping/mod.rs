@@ -39,6 +39,7 @@
 //! | `numeric.rs` | Encodes numbers, dates and booleans as sortable integers. |
 //! | `infer.rs`, `template.rs` | Infers and widens types, and applies dynamic templates. |
 //! | `walk.rs`, `check.rs` | The walk over a document, and the check before a write. |
+//! | `remap.rs` | How a mapping relates to the one that replaces it. |
 //! | `settings.rs` | The index settings that affect search. |
 //! | `describe.rs` | What clients can ask about a field. |
 //! | `stored.rs` | Fields with the `store` option. |
@@ -52,6 +53,7 @@ mod numeric;
 mod options;
 mod parse;
 mod references;
+mod remap;
 mod settings;
 mod stored;
 mod template;
@@ -185,6 +187,8 @@ pub struct Mapping {
     switches: u32,
     /// The mapping that may replace this one, and which documents must therefore fit too.
     successor: Option<Arc<Mapping>>,
+    /// The paths that a search must not use, because another mapping differs there.
+    unavailable: BTreeMap<String, remap::Unavailable>,
 }
 
 impl Default for Mapping {
@@ -237,23 +241,6 @@ impl Mapping {
     /// The number of inferred fields that the mapping was built with. A widened field counts twice.
     pub fn inferred_count(&self) -> usize {
         self.inferred.len()
-    }
-
-    /// Records how many times the index's declared fields have been replaced.
-    #[must_use]
-    pub fn with_switches(self, switches: u32) -> Self {
-        Self { switches, ..self }
-    }
-
-    /// Makes [`check`](Self::check) also reject the documents that do not fit `successor`.
-    #[must_use]
-    pub fn with_successor(self, successor: Arc<Self>) -> Self {
-        Self { successor: Some(successor), ..self }
-    }
-
-    /// A number that increases with every change to the fields of an index.
-    pub fn version(&self) -> u32 {
-        self.switches + self.inferred.len() as u32
     }
 
     /// Checks that this mapping may replace `old`, once all documents are known to fit it. It must not
@@ -341,8 +328,10 @@ impl Mapping {
         self.types.get(doc_type).or(self.types.get("_default_")).unwrap_or(&self.root)
     }
 
-    /// Rejects a path that is, or lies inside, a field of the type `unsearchable`.
+    /// Rejects a path that is, or lies inside, a field of the type `unsearchable` or a field that a
+    /// remap has made unavailable.
     pub fn check_searchable(&self, path: &str) -> Result<()> {
+        self.check_available(path)?;
         let reason =
             |ancestor| Some((ancestor, self.field(ancestor)?.unsearchable_reason.as_ref()?));
         ancestors(path).find_map(reason).map_or(Ok(()), |(ancestor, reason)| {

@@ -39,6 +39,7 @@ fn empty_mapping(settings: SearchSettings) -> Mapping {
     Mapping {
         switches: 0,
         successor: None,
+        unavailable: Default::default(),
         nodes: Default::default(),
         types: Default::default(),
         root: RootOptions::default(),

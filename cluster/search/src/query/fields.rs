@@ -44,7 +44,7 @@ impl<'a> QueryCompiler<'a> {
     /// Rejects a path that documents may have although it is not indexed. `lenient` does not
     /// suppress these errors.
     fn check_indexed(&self, path: &str) -> Result<()> {
-        self.mapping.check_searchable(path).map_err(Error::illegal)?;
+        self.mapping.check_searchable(path).map_err(Error::into_strict)?;
         // While a query is only being validated, it is not known whether the index maps such a
         // name.
         if UNSUPPORTED_METADATA.contains(&path)
@@ -85,7 +85,12 @@ impl<'a> QueryCompiler<'a> {
         };
         let disabled = self.spec.is_for_write().then(|| self.mapping.disabled_objects());
         let disabled = disabled.into_iter().flatten().filter(is_named);
-        self.mapping.unsearchable_paths().filter(is_reachable).chain(disabled)
+
+        // A search may leave out a field that is being added, but a write must not act on such a result.
+        let is_pending =
+            move |path: &&str| self.spec.is_for_write() && matches_pattern(pattern, path);
+        let pending = self.mapping.pending_paths().filter(is_pending);
+        self.mapping.unsearchable_paths().filter(is_reachable).chain(disabled).chain(pending)
     }
 
     /// Returns the fields that a query names, or else the index's default fields. Patterns may

@@ -37,7 +37,7 @@ impl QueryCompiler<'_> {
         self.count_clause()?;
         let query = options.required("query")?;
 
-        self.mapping.check_searchable(&path).map_err(Error::illegal)?;
+        self.mapping.check_searchable(&path).map_err(Error::into_strict)?;
         if self.mapping.nested_options(&path).is_none() && !self.is_validating() {
             return match self.mapping.is_plain_object(&path) {
                 false if ignores_unmapped => Ok(QueryPlan::MatchNone),

@@ -42,6 +42,11 @@ impl Backlog {
         }
     }
 
+    /// The remap for which this backlog is a successor.
+    pub fn remap(&self) -> Option<u64> {
+        self.state().remap
+    }
+
     pub fn is_successor(&self) -> bool {
         self.state().remap.is_some()
     }

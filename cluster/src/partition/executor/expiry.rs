@@ -73,8 +73,14 @@ impl Executor {
         // Clients may write documents with a ttl faster than the budget would delete them. So each
         // such write pays for one more delete.
         let paid = self.expirer.take_added();
-        let limit =
-            paid + MAX_EXPIRED_DOCUMENTS_PER_TICK.saturating_sub(turn_budget.expired_documents);
+
+        // The shards of an index share one budget, because a node also applies the deletes of its
+        // replicas.
+        let shard_share =
+            MAX_EXPIRED_DOCUMENTS_PER_TICK.div_ceil(context.index.shards.len().max(1));
+        let node_rest =
+            MAX_EXPIRED_DOCUMENTS_PER_TICK.saturating_sub(turn_budget.expired_documents);
+        let limit = paid + shard_share.min(node_rest);
         if limit == 0 || !self.may_expire(context, env) {
             return Ok(());
         }

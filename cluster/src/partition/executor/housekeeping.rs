@@ -26,15 +26,19 @@ impl Executor {
         }
         self.holds.query_if_orphaned(context.partition, context.catalog, env);
 
-        // These entries can be large, so they wait while memory is short.
-        if !context.has_room() || context.backlog.is_node_exhausted() {
+        if context.is_sealed() {
             return Ok(());
         }
-        self.purge(context, env)?;
         if let Some(start) = self.feed.trim(context, &self.retention, env.now)? {
             env.counters.increment(Counter::FeedTrims);
             self.append_feed_start(start, context, env)?;
         }
+
+        // These entries can be large, so they wait while memory is short.
+        if !context.has_room_for_cleanup() || context.backlog.is_node_exhausted() {
+            return Ok(());
+        }
+        self.purge(context, env)?;
         self.expire_oldest(context, turn_budget, env)
     }
 

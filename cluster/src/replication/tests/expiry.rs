@@ -7,6 +7,7 @@ use super::harness::*;
 use super::partitions::*;
 use crate::counters::Counter;
 use crate::limits::MAX_EXPIRED_DOCUMENTS_PER_TICK;
+use crate::timing::GC_DELETES;
 use crate::wall_clock::TimeBounds;
 
 fn put_for(id: &str, ttl_ms: u64) -> Operation {
@@ -110,4 +111,34 @@ fn a_held_document_does_not_expire_under_its_transaction() {
     cluster.run_ticks(1);
     assert_eq!([request, read].map(|it| cluster.reply_to(&it)), ["wrote 2 + wrote 1", "found 2"]);
     assert_eq!(cluster.expired_on(A), 0);
+}
+
+#[test]
+fn an_expiry_leaves_the_next_external_version_to_its_source_and_keeps_out_older_ones() {
+    let mut cluster = new_cluster();
+    let external =
+        |version, it| with_condition(Condition::External(pawl_proto::Version(version)), it);
+    cluster.run(X, external(5, put_for("a", 500)));
+    cluster.set_time(A, 500, 500);
+    cluster.run_ticks(1);
+    cluster.skip_time(2 * GC_DELETES);
+    assert_eq!(cluster.expired_on(A), 1);
+    assert_eq!(
+        [4, 5, 6].map(|it| cluster.run(X, external(it, put("a")))),
+        ["refused", "refused", "wrote 6"]
+    );
+}
+
+#[test]
+fn expiry_goes_on_while_clients_keep_the_log_full() {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.execute(A, put_for("a", 500));
+    cluster.nodes[A].env.sizes.node_backlog_bytes = 4000;
+    let mut other_partitions = cluster.nodes[A].env.budgets.backlog.register();
+    other_partitions.set(2000);
+    cluster.nodes[C].is_disk_stalled = true;
+    cluster.send(A, (0..500).map(|_| put("other")).collect());
+    cluster.set_time(A, 500, 500);
+    cluster.run_ticks(1);
+    assert_eq!(cluster.expired_on(A), 1);
 }

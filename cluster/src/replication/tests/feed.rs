@@ -95,8 +95,8 @@ fn a_snapshot_runs_into_the_changes_without_a_gap_or_a_repeat() {
     write(&mut cluster, ["a", "b", "c", "d", "e"].map(put));
     let mut reader = Reader::from_beginning();
     assert_eq!(reader.read(&mut cluster, 2), "[a1 b1]");
-    write(&mut cluster, [put("d"), put("a"), delete("b"), delete("c"), put("aa")]);
-    assert_eq!(reader.read(&mut cluster, 4), "[a2 -b2 aa1 d2]");
+    write(&mut cluster, [put("d"), put("a"), delete("b"), delete("c"), put("A")]);
+    assert_eq!(reader.read(&mut cluster, 4), "[a2 -b2 A1 d2]");
     write(&mut cluster, [put("e"), put("d")]);
     assert_eq!(reader.read(&mut cluster, 9), "[d3 e2]");
 }

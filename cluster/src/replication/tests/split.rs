@@ -10,7 +10,7 @@ use crate::timing::SEAL_TIMEOUT;
 
 const IDS: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
 /// More ticks than any phase needs.
-const PHASE_TICKS: u64 = 10;
+const PHASE_TICKS: u64 = 6;
 
 /// The shard that has a document after the split.
 fn child(routing: &str) -> PartitionId {
@@ -165,7 +165,8 @@ fn a_sealed_shard_takes_no_write_until_it_has_the_seal_lifted() {
     // The reports of the failed seal name a log that has grown since.
     cluster.commit_all(late_reports.clone());
     assert_eq!(cluster.phase(), "copying");
-    while cluster.step_split() == "copying" {}
+    cluster.run_ticks(SEAL_TIMEOUT.0);
+    assert_eq!(cluster.step_split(), "sealed");
     cluster.commit_all(late_reports);
     assert_eq!(cluster.phase(), "sealed");
     assert_eq!(cluster.step_split(), "switched");
@@ -195,7 +196,7 @@ fn a_split_waits_for_the_decision_of_a_transaction() {
 
     cluster.deliver_all();
     assert_eq!(cluster.reply_to(&request), "wrote 1 + wrote 1");
-    while cluster.step_split() != "switched" {}
+    assert_eq!(cluster.step_split(), "switched");
     assert_eq!(cluster.run_on_child(get("a")), "found 1");
 }
 
@@ -242,4 +243,31 @@ fn a_cancelled_split_lifts_its_seal_and_can_begin_again() {
     cluster.put_all();
     cluster.split();
     cluster.assert_divided(2);
+}
+
+#[test]
+fn a_hold_that_never_ends_causes_only_one_seal() {
+    let mut cluster = new_cluster();
+    cluster.hold_for(transaction([(X, put("a")), (Y, put("b"))]));
+    cluster.seal();
+    cluster.run_ticks(SEAL_TIMEOUT.0);
+    for _ in 0..3 {
+        assert_eq!(cluster.step_split(), "copying");
+        cluster.run_ticks(SEAL_TIMEOUT.0);
+    }
+    cluster.deliver_all();
+    assert_eq!([cluster.step_split(), cluster.step_split()], ["sealed", "switched"]);
+}
+
+#[test]
+fn a_tombstone_goes_where_its_routing_leads_even_after_a_delete_without_one() {
+    let mut cluster = new_cluster();
+    let routed = |it| Operation { routing: Some("r".into()), ..it };
+    for id in IDS {
+        for operation in [routed(put(id)), delete(id), delete(id)] {
+            cluster.run(X, operation);
+        }
+    }
+    cluster.split();
+    assert_eq!(IDS.map(|id| cluster.run_on_child(routed(put(id)))), ["wrote 4"; 6]);
 }

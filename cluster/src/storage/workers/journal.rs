@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use pawl_proto::record::Kind;
 use pawl_proto::{Frame, Record};
 use prost::Message;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -66,13 +67,15 @@ pub(crate) async fn run_journal(
 }
 
 /// Splits records into frames of about `frame_bytes`. Returns at least one frame, and usually
-/// exactly one. A crash may keep only the first few frames, which is safe because no record depends
-/// on a later one.
+/// exactly one. A crash may keep only the first few frames. That is safe unless a split has dropped a
+/// copy and the headers of its successors are lost. So a frame ends only before entries or a Raft
+/// record, the two kinds that can be large.
 fn split_into_frames(records: Vec<Record>, frame_bytes: usize) -> Vec<Frame> {
     let mut frames = Vec::new();
     let (mut frame, mut bytes) = (Frame::default(), 0);
     for record in records {
-        if bytes >= frame_bytes {
+        let may_be_large = matches!(record.kind, Some(Kind::CopyEntries(_) | Kind::Raft(_)));
+        if bytes >= frame_bytes && may_be_large {
             frames.push(std::mem::take(&mut frame));
             bytes = 0;
         }
@@ -85,16 +88,22 @@ fn split_into_frames(records: Vec<Record>, frame_bytes: usize) -> Vec<Frame> {
 
 #[cfg(test)]
 mod tests {
-    use pawl_proto::{CopyId, record};
+    use pawl_proto::{CopyEntries, CopyHeader, CopyId};
 
     use super::*;
 
     #[test]
     fn a_large_batch_is_split_between_records() {
-        let records: Vec<Record> =
-            (1..=5).map(|copy| record::Kind::CopyDropped(CopyId(copy)).into()).collect();
+        let records: Vec<Record> = vec![Kind::CopyEntries(CopyEntries::default()).into(); 5];
         let split = split_into_frames(records.clone(), 2 * records[0].encoded_len());
         assert!(split.iter().map(|frame| &frame.records[..]).eq(records.chunks(2)));
         assert_eq!(split_into_frames(Vec::new(), 1), [Frame::default()]);
+    }
+
+    #[test]
+    fn a_dropped_copy_stays_in_one_frame_with_the_headers_that_replace_it() {
+        let header = || Kind::CopyHeader(CopyHeader::default()).into();
+        let records = vec![Kind::CopyDropped(CopyId(1)).into(), header(), header()];
+        assert_eq!(split_into_frames(records, 1).len(), 1);
     }
 }

@@ -330,7 +330,7 @@ impl From<SearchFailure> for ApiError {
             Cause::ContextMissing => StatusCode::NOT_FOUND,
             Cause::TooManyContexts | Cause::Overloaded => StatusCode::TOO_MANY_REQUESTS,
             Cause::Unreadable => StatusCode::INTERNAL_SERVER_ERROR,
-            Cause::Stalled => StatusCode::SERVICE_UNAVAILABLE,
+            Cause::Stalled | Cause::FieldPending => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, failure.kind, failure.reason)
     }

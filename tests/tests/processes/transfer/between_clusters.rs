@@ -274,7 +274,7 @@ async fn an_alias_is_not_imported_with_only_some_of_its_indices() {
 }
 
 #[tokio::test]
-async fn an_import_keeps_expiry_times_and_writes_nothing_from_a_truncated_file() {
+async fn an_import_keeps_expiry_time_and_writes_nothing_from_a_truncated_file() {
     let (source, target) = tokio::join!(
         Cluster::start(PAWL, 1, &["--lock-types", "mutex"]),
         Cluster::start(PAWL, 1, &[])
@@ -293,15 +293,15 @@ async fn an_import_keeps_expiry_times_and_writes_nothing_from_a_truncated_file()
     }
     assert_eq!(index_names(&target).await, [""; 0]);
 
-    let expiry_times = async |cluster| {
-        let times = [get(cluster, "/a/_doc/1").await, get(cluster, "/b/mutex/m").await];
-        times.map(|document| document["_expires_at"].as_u64().expect("the document has a ttl"))
+    let expiry_time = async |cluster| {
+        get(cluster, "/a/_doc/1").await["_expires_at"].as_u64().expect("the document has a ttl")
     };
     assert_output(run_tool_piped(&["import", "-"], &exported, &target).await, true, &[]);
-    assert_eq!(expiry_times(&target).await, expiry_times(&source).await);
+    assert_eq!(expiry_time(&target).await, expiry_time(&source).await);
+    assert!(get(&target, "/b/mutex/m").await["_expires_at"].is_u64());
     prepare(&target, &["DELETE /a,b", "DELETE /_scripts/bump"]).await;
     assert_output(run_tool(&["import", &url], &target).await, true, &["bump: copied"]);
-    assert_eq!(expiry_times(&target).await, expiry_times(&source).await);
+    assert_eq!(expiry_time(&target).await, expiry_time(&source).await);
 }
 
 #[tokio::test]

@@ -103,7 +103,8 @@ async fn add_inferred(
     };
     api.workers.run(MAX_DEFINITION_BYTES, check).await?;
 
-    let infer = InferFields { index: index.id, known: index.inferred.len() as u32, fields };
+    let infer =
+        InferFields { index: index.id, known: index.inferred.len() as u32, fields, remap: None };
     admin::acknowledged(api.client.change(Change::InferFields(infer), timeout).await?, |_| None)
         .map(drop)
 }

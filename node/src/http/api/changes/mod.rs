@@ -98,7 +98,8 @@ fn to_api_error(error: ChangesError, index: &str) -> ApiError {
 }
 
 fn render(change: &Change, index: &str, projected: &Projected, out: &mut JsonWriter<'_>) {
-    let Document { version, stamp, source, routing, deletion, expires_at_ms } = &change.document;
+    let Document { version, stamp, source, routing, deletion, expires_at_ms, .. } =
+        &change.document;
     let (id, doc_type) = change.id_and_type();
 
     out.field("op", if source.is_some() { "index" } else { "delete" }).field("_index", index);

@@ -10,7 +10,7 @@ use pawl_cluster::script::{
     Phase, ReindexOutput, Script, ScriptError, ScriptInput, UpdateAction, panic_guard,
 };
 use pawl_cluster::{Client, DocumentRequest, IndexTarget};
-use pawl_proto::operation::{Action, Condition};
+use pawl_proto::operation::{Action, Condition, Ttl};
 use pawl_proto::{Delete, Empty, Operation, ScriptFailure, Version};
 
 use super::config::{Destination, ReindexConfig, Routing, WriteMode};
@@ -87,6 +87,7 @@ impl Transformer {
                 Routing::Set(routing) => Some(routing.clone()),
             },
             action: Some(Action::Index(stored.source.clone())),
+            ttl: stored.expires_at_ms.map(Ttl::AtMs),
             refresh: self.should_refresh.then_some(true),
             ..Operation::default()
         };
@@ -112,7 +113,7 @@ impl Transformer {
             version = output.version.map(Version);
         }
 
-        // A search does not return the `ttl`, so the copy of a lock would be held for ever.
+        // A search does not return the timer of a lock, so its copy would be held for ever.
         if document.partition.shard.is_none() {
             return Err(ApiError::unsupported(format!(
                 "reindexing the lock document [{}]; leave it out, or copy it with `pawl import`",
