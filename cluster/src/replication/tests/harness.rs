@@ -385,11 +385,13 @@ impl TestCluster {
         outcomes.iter().filter_map(stamp).collect()
     }
 
-    /// Returns the keys in a node's table of a partition that has never been rebuilt.
+    /// Returns the keys in a node's table of a partition.
     pub fn keys(&self, node: usize, partition: PartitionId) -> Vec<Bytes> {
-        let mut copies = self.state.catalog.shard(partition).unwrap().assigned.iter();
-        let copy = copies.find(|it| it.node == placement(node).node).unwrap().copy;
-        let store = Store::new(&self.nodes[node].env.table, StoreId(copy.0));
+        let header = self.nodes[node].journal.iter().rev().find_map(|record| match &record.kind {
+            Some(record::Kind::CopyHeader(header)) if header.partition == partition => Some(header),
+            _ => None,
+        });
+        let store = Store::new(&self.nodes[node].env.table, header.unwrap().store);
         store.range(key::range_from(Bytes::new())).map(|row| row.unwrap().0).collect()
     }
 

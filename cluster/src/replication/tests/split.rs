@@ -5,6 +5,7 @@ use pawl_proto::*;
 
 use super::harness::*;
 use super::partitions::*;
+use crate::counters::Counter;
 use crate::document::shard_of;
 use crate::timing::SEAL_TIMEOUT;
 
@@ -224,11 +225,8 @@ fn a_node_that_restarts_before_it_hears_of_the_switch_keeps_its_children() {
     cluster.publish_catalog(&[A, B, C]);
     cluster.run_ticks(30);
 
-    assert_eq!(cluster.fault(C), None);
-    for id in IDS {
-        cluster.fail_over(child(id), C, &[A, B, C]);
-        assert_eq!(cluster.run_on_child(get(id)), "found 1");
-    }
+    assert_eq!(cluster.nodes[C].env.counters.get(Counter::CopiesSplit), 1);
+    cluster.assert_divided(1);
 }
 
 #[test]

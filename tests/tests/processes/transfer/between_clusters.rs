@@ -274,7 +274,7 @@ async fn an_alias_is_not_imported_with_only_some_of_its_indices() {
 }
 
 #[tokio::test]
-async fn an_import_keeps_expiry_time_and_writes_nothing_from_a_truncated_file() {
+async fn an_import_keeps_expiry_times_and_writes_nothing_from_a_truncated_file() {
     let (source, target) = tokio::join!(
         Cluster::start(PAWL, 1, &["--lock-types", "mutex"]),
         Cluster::start(PAWL, 1, &[])
@@ -299,7 +299,7 @@ async fn an_import_keeps_expiry_time_and_writes_nothing_from_a_truncated_file() 
     assert_output(run_tool_piped(&["import", "-"], &exported, &target).await, true, &[]);
     assert_eq!(expiry_time(&target).await, expiry_time(&source).await);
     assert!(get(&target, "/b/mutex/m").await["_expires_at"].is_u64());
-    prepare(&target, &["DELETE /a,b", "DELETE /_scripts/bump"]).await;
+    prepare(&target, &["DELETE /a,b"]).await;
     assert_output(run_tool(&["import", &url], &target).await, true, &["bump: copied"]);
     assert_eq!(expiry_time(&target).await, expiry_time(&source).await);
 }
