@@ -45,7 +45,7 @@
 //! for the protocol. To follow one write from end to end:
 //!
 //! 1. `client/documents.rs` resolves the index, and hashes the id to a partition.
-//! 2. `machine/coordinator.rs` sends the operation to the primary, and resends it after a failover.
+//! 2. `machine/coordinator/` sends the operation to the primary, and resends it after a failover.
 //! 3. `partition/executor/` executes it there, by the rules in `document/write.rs`.
 //! 4. `replication/primary/` replicates the resulting entry, and advances the commit point.
 //! 5. `partition/pending_replies.rs` releases the reply once the entry is committed.
