@@ -149,8 +149,8 @@ pub const MAX_PENDING_REPLY_BYTES: usize = 128 * MIB;
 pub const MAX_OPEN_LOCK_REQUESTS: usize = 2 * MAX_CONNECTIONS;
 /// Requests on one node that wait for their password to be hashed.
 pub const MAX_QUEUED_PASSWORD_CHECKS: usize = 1024;
-/// The share of a node's connections that may wait for locks or changes. The rest stay available, so
-/// that holders can release their locks.
+/// The share of a node's connections that may wait for locks or changes. The rest stay available,
+/// so that holders can release their locks.
 pub const MAX_WAITING_CONNECTIONS_PERCENT: usize = 75;
 /// The leases and waiters of a cluster, which every node keeps in memory. Each node checks this
 /// limit as it applies a Raft command, so all nodes must agree on it: it is part of the format, as
@@ -233,8 +233,8 @@ pub const MAX_PURGED_ROWS_PER_ENTRY: usize = 4096;
 pub const MAX_EXPIRED_DOCUMENTS_PER_TICK: usize = 1000;
 /// A page of changes is full at this size.
 pub const CHANGE_PAGE_BYTES: usize = 4 * MIB;
-/// How many times one request reads a page's worth of changes that its filter mostly rejects, before
-/// it returns what it has.
+/// How many times one request reads a page's worth of changes that its filter mostly rejects,
+/// before it returns what it has.
 pub const MAX_READS_PER_CHANGE_PAGE: usize = 16;
 /// Leases that the Raft leader expires in one tick.
 pub const MAX_EXPIRED_LEASES_PER_TICK: usize = 2048;

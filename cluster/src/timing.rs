@@ -97,8 +97,8 @@ pub const APPLY_CONFIRMATION_TIMEOUT: Ticks = millis(1000);
 pub const PIN_TIMEOUT: Ticks = millis(2000);
 /// The longest that writes wait for room in a log because a search is waiting for its snapshot.
 pub const MAX_SNAPSHOT_STALL: Ticks = millis(1000);
-/// How long writes wait for the end of a split, before its shards are opened again. The time doubles
-/// once a few attempts have failed.
+/// How long writes wait for the end of a split, before its shards are opened again. The time
+/// doubles once a few attempts have failed.
 pub const SEAL_TIMEOUT: Ticks = millis(1000);
 /// For copies that are slow but do finish, that time doubles up to this.
 pub const MAX_SEAL_TIMEOUT: Ticks = millis(8000);

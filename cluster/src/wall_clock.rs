@@ -8,8 +8,8 @@
 //! and leases use no wall clock at all.
 //!
 //! The expiry of documents cannot tolerate even a few seconds of error. It uses [`TimeBounds`],
-//! between which the true time lies if at most one clock is wrong. A ttl counts from the upper bound,
-//! and ends when the lower bound has passed it.
+//! between which the true time lies if at most one clock is wrong. A ttl counts from the upper
+//! bound, and ends when the lower bound has passed it.
 //!
 //! A peer's clock is stored as an offset from the local monotonic clock, so the estimate stays
 //! valid while this process is paused.

@@ -6,9 +6,9 @@
 //!
 //! # Splits
 //!
-//! The position of a shard that has been split still names that shard. Its records are read from the
-//! successor that has kept its number, up to where its log ended. Only then is the position replaced
-//! with one for each child. So a document's changes stay in order.
+//! The position of a shard that has been split still names that shard. Its records are read from
+//! the successor that has kept its number, up to where its log ended. Only then is the position
+//! replaced with one for each child. So a document's changes stay in order.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -245,8 +245,8 @@ impl PageReader<'_> {
         PartitionId::new(self.request.index, cursor.generation, cursor.shard)
     }
 
-    /// Reads from the unfinished shards until the page is full, none has more, or much has been read
-    /// that the filter rejected.
+    /// Reads from the unfinished shards until the page is full, none has more, or much has been
+    /// read that the filter rejected.
     async fn fill(&mut self) -> Result<()> {
         let mut reads = 0;
         while !self.unfinished.is_empty()
@@ -261,7 +261,8 @@ impl PageReader<'_> {
                 cursors.iter().map(|it| self.read(it, room / count, CHANGE_PAGE_BYTES / count));
             let pages = try_join_all(pages).await?;
 
-            // Only reads that leave something count, so that `now` gets the position of every shard.
+            // Only reads that leave something count, so that `now` gets the position of every
+            // shard.
             reads += usize::from(pages.iter().any(|(page, _)| !page.is_last));
             for (cursor, (page, is_split)) in cursors.into_iter().zip(pages) {
                 self.add(cursor, page, is_split)?;
@@ -349,8 +350,8 @@ impl PageReader<'_> {
 
     /// Waits until one of the finished shards may have more, and marks all that may as unfinished.
     async fn await_commit(&mut self) {
-        // A watch is kept until it ends. Otherwise a busy shard would cancel those of the others each
-        // time, before their replies could arrive.
+        // A watch is kept until it ends. Otherwise a busy shard would cancel those of the others
+        // each time, before their replies could arrive.
         for cursor in &self.finished {
             let (partition, position) = (self.partition(cursor), cursor.position.point);
             let watch = || self.client.watch_commit(partition, position.unwrap_or_default());

@@ -1,7 +1,7 @@
 //! Lets the readers of a change feed wait for a shard's next commit.
 //!
-//! Readers that have caught up all wait at the same position. They share one request to the primary,
-//! so a primary has one waiting request from each node, however many readers there are.
+//! Readers that have caught up all wait at the same position. They share one request to the
+//! primary, so a primary has one waiting request from each node, however many readers there are.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -40,8 +40,9 @@ impl CommitWatch {
 }
 
 impl Client {
-    /// Returns a watch that ends once the entry at `position` is committed. It also ends if that cannot
-    /// be found out, as when the shard is split, so the caller must read the shard to learn more.
+    /// Returns a watch that ends once the entry at `position` is committed. It also ends if that
+    /// cannot be found out, as when the shard is split, so the caller must read the shard to learn
+    /// more.
     pub(super) fn watch_commit(&self, partition: PartitionId, position: SeqNo) -> CommitWatch {
         let key = (partition, position);
         let start = || {

@@ -1,4 +1,5 @@
-//! Flushes tables, forces merges, prepares remaps, ends scrolls, and collects each node's disk usage.
+//! Flushes tables, forces merges, prepares remaps, ends scrolls, and collects each node's disk
+//! usage.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -77,7 +78,8 @@ impl Client {
         stream::iter(merges).buffered(MAX_CONCURRENT_SHARD_REQUESTS).collect().await
     }
 
-    /// Waits until the primary of each partition could switch its searches to the mapping of `remap`.
+    /// Waits until the primary of each partition could switch its searches to the mapping of
+    /// `remap`.
     pub(crate) async fn prepare_remap(
         &self,
         partitions: impl Iterator<Item = PartitionId>,

@@ -133,8 +133,8 @@ fn current_targets<'a>(targets: &'a [SearchTarget], catalog: &Catalog) -> Cow<'a
     targets.iter().flat_map(successors).collect()
 }
 
-/// Adapts a search that continues after a hit to the [`current_targets`]. Ties are broken by target,
-/// so the hit now belongs to the last successor of its own.
+/// Adapts a search that continues after a hit to the [`current_targets`]. Ties are broken by
+/// target, so the hit now belongs to the last successor of its own.
 fn current_spec<'a>(
     spec: &'a SearchSpec,
     targets: &[SearchTarget],

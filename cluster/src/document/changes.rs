@@ -8,8 +8,8 @@
 //! # The snapshot
 //!
 //! A reader that starts at the beginning also has a key. The invariant is that of a
-//! [backup](super::dump): it has all documents below the key, exactly as they were at its point, and
-//! nothing of the others. So each page does two things:
+//! [backup](super::dump): it has all documents below the key, exactly as they were at its point,
+//! and nothing of the others. So each page does two things:
 //!
 //! 1. It returns the changes from the point on, for documents below the key.
 //! 2. If that reached the end of the log, it adds the next documents from the key on.
@@ -194,8 +194,8 @@ impl<'a> Filter<'a> {
     fn admits(&self, key: &[u8]) -> bool {
         let Some((id, _)) = key::id_and_type(key) else { return false };
 
-        // A slice depends on the id alone, so a document stays in it whatever happens to the shards.
-        // The hash is not that of routing, so every slice has a share of every shard.
+        // A slice depends on the id alone, so a document stays in it whatever happens to the
+        // shards. The hash is not that of routing, so every slice has a share of every shard.
         let is_in_slice = self.filter.slice.is_none_or(|slice| {
             let hash = murmur3::murmur3_32_of_slice(id.as_bytes(), 1);
             hash.checked_rem(slice.count) == Some(slice.number)

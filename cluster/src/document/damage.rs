@@ -50,8 +50,8 @@ pub(super) fn placeholder_document(
     now_ms: u64,
     overlay: &mut Overlay<'_>,
 ) -> storage::Result<Document> {
-    // The purge queues tell whether the lost row was a tombstone or had a ttl. The write must remove
-    // its item, which would later purge the new document.
+    // The purge queues tell whether the lost row was a tombstone or had a ttl. The write must
+    // remove its item, which would later purge the new document.
     let mut deletion = None;
     let mut expires_at_ms = None;
     for queue in

@@ -2,9 +2,9 @@
 //!
 //! # In a shard
 //!
-//! The document holds the Unix time at which it expires, and a queue of rows lists such documents by
-//! that time. The time comes from [bounds](crate::wall_clock) that one wrong clock cannot move, and
-//! is part of the document, so it survives a failover, a restart and a backup.
+//! The document holds the Unix time at which it expires, and a queue of rows lists such documents
+//! by that time. The time comes from [bounds](crate::wall_clock) that one wrong clock cannot move,
+//! and is part of the document, so it survives a failover, a restart and a backup.
 //!
 //! An overdue document is never merely hidden. A successor with a slower clock would show it again.
 //! Instead the primary logs its delete before it executes any operation on it.

@@ -42,11 +42,11 @@
 //! # Other files
 //!
 //! `transaction` executes several operations as one, and `check` has the operation that only
-//! transactions use. `routing` maps a document to its shard, and `split` divides a shard's rows among
-//! its successors. `expiry` handles the `ttl`, `rows` the purge queues, and `damage` the rows that no
-//! copy can read. `changes` reads the change feed. `dump`, `restore` and `import` read and write raw
-//! rows for backups and migrations. `script_cache` keeps compiled scripts, and `properties` has the
-//! property-based tests.
+//! transactions use. `routing` maps a document to its shard, and `split` divides a shard's rows
+//! among its successors. `expiry` handles the `ttl`, `rows` the purge queues, and `damage` the rows
+//! that no copy can read. `changes` reads the change feed. `dump`, `restore` and `import` read and
+//! write raw rows for backups and migrations. `script_cache` keeps compiled scripts, and
+//! `properties` has the property-based tests.
 
 pub(crate) mod blocks;
 pub(crate) mod changes;
@@ -222,8 +222,8 @@ pub(crate) fn as_search(operations: &[Operation]) -> Option<&Search> {
     }
 }
 
-/// Whether `operations` is a request that can stay open for long, and needs no outcome to be kept: a
-/// search, or the wait for a commit.
+/// Whether `operations` is a request that can stay open for long, and needs no outcome to be kept:
+/// a search, or the wait for a commit.
 pub(crate) fn is_long_read(operations: &[Operation]) -> bool {
     matches!(
         operations,

@@ -45,8 +45,8 @@ impl RowSplitter {
         }
     }
 
-    /// Adds a change. For a document, `old` must be the value that the children have so far: a write
-    /// with another routing value moves the document from one child to another.
+    /// Adds a change. For a document, `old` must be the value that the children have so far: a
+    /// write with another routing value moves the document from one child to another.
     pub fn add(&mut self, change: &RowChange, old: Option<Bytes>) -> storage::Result<()> {
         if key::is_document(&change.key) {
             self.add_document(change, old)?;

@@ -38,8 +38,8 @@ pub(crate) enum SearchEvent {
         changes: Vec<RowChange>,
         point: SeqNo,
     },
-    /// Index a shard that a split is building, as if searches were waiting for it. Drop `handle` once
-    /// little is left to index.
+    /// Index a shard that a split is building, as if searches were waiting for it. Drop `handle`
+    /// once little is left to index.
     CatchUp {
         partition: PartitionId,
         parent: PartitionId,

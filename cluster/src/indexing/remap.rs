@@ -5,11 +5,12 @@
 //! 2. Unless its segments suit the new mapping as they are, the primary starts a *successor*: a
 //!    second backlog and indexer for the same rows, which gets the same changes. If the remap may
 //!    change types, the successor checks each document as a write would be checked.
-//! 3. Once every partition has caught up, the leader has Raft end the remap. Each node then replaces
-//!    its backlogs with their successors. If a document did not fit, it drops them instead.
+//! 3. Once every partition has caught up, the leader has Raft end the remap. Each node then
+//!    replaces its backlogs with their successors. If a document did not fit, it drops them
+//!    instead.
 //!
-//! A new leader simply asks again, and so does the leader after a shard's failover. Replicas have no
-//! successor, and reindex in spare time after the switch.
+//! A new leader simply asks again, and so does the leader after a shard's failover. Replicas have
+//! no successor, and reindex in spare time after the switch.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -79,8 +80,9 @@ async fn prepare_all(
     id: IndexId,
     remap: &Remap,
 ) -> Option<Result<(), SearchError>> {
-    // A primary may learn of the remap only during the first round, after it has chosen which writes
-    // to wait for. The second round covers every write that it did not check against the new mapping.
+    // A primary may learn of the remap only during the first round, after it has chosen which
+    // writes to wait for. The second round covers every write that it did not check against the new
+    // mapping.
     for _ in 0..if remap.may_fail { 2 } else { 1 } {
         let status = client.local_status().await.ok()?;
         let index =
@@ -96,8 +98,8 @@ async fn prepare_all(
     Some(Ok(()))
 }
 
-/// Waits until a partition has an index for the remap with this id that has reached `point`. Returns
-/// `None` if this copy cannot serve the request.
+/// Waits until a partition has an index for the remap with this id that has reached `point`.
+/// Returns `None` if this copy cannot serve the request.
 pub(super) async fn prepare(
     partition: PartitionId,
     id: u64,

@@ -21,8 +21,8 @@ use super::files::{CopyFiles, LoadedFiles, NewSegment};
 use super::segment_file::SegmentFile;
 use crate::timing::MIN_INDEX_CHECKPOINT_INTERVAL;
 
-/// The number of a store's latest segment, which a backlog and its successor share. It is `None` until
-/// the store's files have been listed.
+/// The number of a store's latest segment, which a backlog and its successor share. It is `None`
+/// until the store's files have been listed.
 pub(super) type SegmentNumbers = watch::Sender<Option<u64>>;
 
 pub(super) struct SegmentStore {

@@ -1,9 +1,9 @@
 //! What a shard's entries contribute to its change feed.
 //!
 //! While the feed is on, every copy derives a *record* from each entry that writes documents, and
-//! stores it with the entry's rows. A record comes from the entry and not from the documents' state,
-//! so it has every version, however many of them one write to the table covers. It depends only on
-//! the log, so all copies have the same bytes, and it is rebuilt and repaired like any row.
+//! stores it with the entry's rows. A record comes from the entry and not from the documents'
+//! state, so it has every version, however many of them one write to the table covers. It depends
+//! only on the log, so all copies have the same bytes, and it is rebuilt and repaired like any row.
 //!
 //! Entries also turn the feed on and off and trim it, so all copies agree on where it starts.
 
@@ -39,7 +39,8 @@ pub(crate) fn changes(entry: &Entry) -> Vec<DocumentChange> {
     info.writes.iter().map(with_document).collect()
 }
 
-/// Updates `state` with the next entry of the log, and returns the row of its record, if it has one.
+/// Updates `state` with the next entry of the log, and returns the row of its record, if it has
+/// one.
 pub(super) fn record_entry(state: &mut Option<FeedState>, entry: &Entry) -> Option<RowChange> {
     if let Some(start) = &entry.feed_start {
         *state = start.position.map(|start| FeedState { start, ..state.unwrap_or_default() });

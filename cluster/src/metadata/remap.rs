@@ -54,8 +54,8 @@ impl IndexMappings {
 }
 
 impl Catalog {
-    /// The mapping by which an index is searched. The same `Arc` is returned until the index's fields
-    /// or settings change.
+    /// The mapping by which an index is searched. The same `Arc` is returned until the index's
+    /// fields or settings change.
     pub fn mapping(&self, id: IndexId) -> Option<&Arc<Mapping>> {
         self.mappings.get(&id).map(|it| &it.search)
     }

@@ -77,8 +77,8 @@ impl ExecContext<'_> {
         self.log.backlog_bytes() / 2 < self.max_backlog_bytes()
     }
 
-    /// Whether the shard is about to be replaced by a split. Its log then takes no entry, except the
-    /// one that ends a hold.
+    /// Whether the shard is about to be replaced by a split. Its log then takes no entry, except
+    /// the one that ends a hold.
     pub(super) fn is_sealed(&self) -> bool {
         self.kind == PartitionKind::Shard
             && self.index.split.as_ref().is_some_and(|it| it.is_sealed)

@@ -1,5 +1,5 @@
-//! Decides where a shard's change feed starts: turns it on and off, and keeps it within its limits on
-//! age and size.
+//! Decides where a shard's change feed starts: turns it on and off, and keeps it within its limits
+//! on age and size.
 //!
 //! Only the primary decides, and it logs each decision, so every copy drops the same records. No
 //! reader has a say. A slow one therefore cannot fill a disk, and is told when it has missed

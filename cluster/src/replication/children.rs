@@ -1,8 +1,8 @@
 //! The stores in which a copy builds the shards that will replace it, its *children*.
 //!
 //! The children have the copy's rows below a key, as of its applied point. Two things keep that
-//! true. A chunk of rows is read only while the table is at the applied point, and moves the key on.
-//! Applied changes to rows below the key are written to the children too.
+//! true. A chunk of rows is read only while the table is at the applied point, and moves the key
+//! on. Applied changes to rows below the key are written to the children too.
 //!
 //! Either kind of write includes the copy's summary, which records the key. So the children survive
 //! a restart exactly as far as the copy does.

@@ -312,8 +312,8 @@ impl ShardCopy {
         self.children = Some(children);
     }
 
-    /// Removes the children. The summary must durably stop naming them first, or a crash would bring
-    /// them back without their rows.
+    /// Removes the children. The summary must durably stop naming them first, or a crash would
+    /// bring them back without their rows.
     pub fn discard_children(&mut self, env: &mut Env) {
         let Some(children) = self.children.take() else { return };
         self.write_rows(Vec::new(), env);

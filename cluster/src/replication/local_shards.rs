@@ -111,7 +111,8 @@ impl LocalShards {
             self.active.insert(partition);
         }
 
-        // These children were moved to other nodes, or split again, before this node learned of them.
+        // These children were moved to other nodes, or split again, before this node learned of
+        // them.
         for (partition, inheritance) in inherited {
             env.notify_search_service(SearchEvent::CopyClosed(partition));
             env.disk.purge_when_synced(inheritance.store);

@@ -6,8 +6,9 @@
 //!
 //! 1. **Copy.** Each copy divides its rows among the children, and keeps them up to date. The node
 //!    that will be a child's primary also builds that child's search index.
-//! 2. **Seal.** Once all in-sync copies are that far, the primaries stop their logs, and writes wait.
-//!    Each copy applies its whole log, makes the children durable, and reports where the log ends.
+//! 2. **Seal.** Once all in-sync copies are that far, the primaries stop their logs, and writes
+//!    wait. Each copy applies its whole log, makes the children durable, and reports where the log
+//!    ends.
 //! 3. **Switch.** Once all in-sync copies of every shard agree on its end, Raft replaces the shards
 //!    with their children, and each node turns its children into copies.
 //!
@@ -125,8 +126,8 @@ impl SplitState {
         }
         self.announce_children(copy, index, shard, env);
 
-        // After a failed seal, writes get at least as much time as the next seal may take. And a hold
-        // that has lasted since then would make that one fail too.
+        // After a failed seal, writes get at least as much time as the next seal may take. And a
+        // hold that has lasted since then would make that one fail too.
         let transactions = &copy.applied_state.transactions;
         let is_hold_stuck = !transactions.hold.rows.is_empty()
             && transactions.progress.last_batch == self.last_batch;

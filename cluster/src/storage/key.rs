@@ -209,8 +209,8 @@ pub(crate) fn decided_shard(key: &[u8]) -> Option<PartitionId> {
 pub(crate) const BACKUP_END: Bytes = Bytes::from_static(&[PURGE]);
 
 /// The keys that a backup covers from `start` on, or `None` if `start` cannot be such a key. The
-/// purge queues are omitted, because they can be derived from the other rows. So is the change feed,
-/// whose cursors are not valid in a restored index.
+/// purge queues are omitted, because they can be derived from the other rows. So is the change
+/// feed, whose cursors are not valid in a restored index.
 pub(crate) fn backup_range(start: Bytes) -> Option<Range<Bytes>> {
     (start.len() <= 4 * MAX_ID_BYTES && start <= BACKUP_END).then_some(start..BACKUP_END)
 }

@@ -1,7 +1,7 @@
 //! `pawl watch`: prints an index's change feed, one change on each line.
 //!
-//! The cursor is saved after its page has been written out. So an interrupted run may print the last
-//! page again, and never misses a change.
+//! The cursor is saved after its page has been written out. So an interrupted run may print the
+//! last page again, and never misses a change.
 
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::Path;

@@ -86,8 +86,9 @@ impl Load {
         Ok(())
     }
 
-    /// Checks that a reader gets every version once, and ends with the acknowledged ones. `seen` has
-    /// the version of each document that the reader starts from, or 0 if it starts from a snapshot.
+    /// Checks that a reader gets every version once, and ends with the acknowledged ones. `seen`
+    /// has the version of each document that the reader starts from, or 0 if it starts from a
+    /// snapshot.
     async fn follow(&self, mut reader: FeedReader, mut seen: Vec<u32>) -> Result<()> {
         loop {
             let is_final = self.running_writers.get() == 0;

@@ -62,7 +62,8 @@ pub struct SimPlan {
     pub disk_latency_ms: u64,
     /// The fraction by which a node's clock may run fast or slow.
     pub clock_drift: f64,
-    /// If present, only this node's wall clock is ever wrong. Otherwise all are skewed, and may jump.
+    /// If present, only this node's wall clock is ever wrong. Otherwise all are skewed, and may
+    /// jump.
     pub wrong_clock: Option<usize>,
     pub clients: Vec<Role>,
     pub client_options: ClientOptions,
@@ -131,7 +132,8 @@ impl SimPlan {
                 _ => pick(rng, &[20, 50, 150]),
             },
             disk_latency_ms: pick(rng, &[1, 8, 25]),
-            // A clock that is off by a fifth is as wrong as one that jumps, and only one may be wrong.
+            // A clock that is off by a fifth is as wrong as one that jumps, and only one may be
+            // wrong.
             clock_drift: pick(
                 rng,
                 if workload == Workload::Changes { &[0.0, 0.0, 0.001] } else { &[0.0, 0.01, 0.2] },

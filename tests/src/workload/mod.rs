@@ -39,9 +39,10 @@
 //!   strictly serializable, and every way of reading the accounts must find the same total.
 //! - In the simulator, one more client updates and deletes [by query](by_query), and another takes
 //!   [backups](backup).
-//! - There, readers also follow the change [`feed`], which must give them every version once and end in
-//!   the final state. Documents with a ttl must [expire](expiry) neither early nor late, and stay
-//!   gone. Meanwhile the indices are [split and remapped](reshaping), which no checker may notice.
+//! - There, readers also follow the change [`feed`], which must give them every version once and
+//!   end in the final state. Documents with a ttl must [expire](expiry) neither early nor late, and
+//!   stay gone. Meanwhile the indices are [split and remapped](reshaping), which no checker may
+//!   notice.
 //! - At the end, [`search`] must agree with get on every document.
 //!
 //! Checking linearizability takes exponential time in the worst case. So the clients contend for

@@ -60,8 +60,8 @@ pub fn build(documents: &[StoredDocument], mapping: &Mapping) -> Result<BuildRes
     build_with_room(documents, mapping, mapping.remaining_fields())
 }
 
-/// Like [`build`], but leaves out the values for which the mapping has no field, as if it had reached
-/// its field limit.
+/// Like [`build`], but leaves out the values for which the mapping has no field, as if it had
+/// reached its field limit.
 pub fn build_without_new_fields(
     documents: &[StoredDocument],
     mapping: &Mapping,

@@ -243,8 +243,8 @@ impl Mapping {
         self.inferred.len()
     }
 
-    /// Checks that this mapping may replace `old`, once all documents are known to fit it. It must not
-    /// add a problem, or grow beyond the field limit.
+    /// Checks that this mapping may replace `old`, once all documents are known to fit it. It must
+    /// not add a problem, or grow beyond the field limit.
     pub fn check_replacement(&self, old: &Self) -> Result<()> {
         let problem = self.problems.iter().find(|problem| !old.problems.contains(problem));
         problem.map_or_else(|| self.check_limits(old), |problem| Err(problem.error.clone()))

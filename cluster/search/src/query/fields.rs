@@ -86,7 +86,8 @@ impl<'a> QueryCompiler<'a> {
         let disabled = self.spec.is_for_write().then(|| self.mapping.disabled_objects());
         let disabled = disabled.into_iter().flatten().filter(is_named);
 
-        // A search may leave out a field that is being added, but a write must not act on such a result.
+        // A search may leave out a field that is being added, but a write must not act on such a
+        // result.
         let is_pending =
             move |path: &&str| self.spec.is_for_write() && matches_pattern(pattern, path);
         let pending = self.mapping.pending_paths().filter(is_pending);

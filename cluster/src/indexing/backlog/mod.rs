@@ -417,15 +417,16 @@ impl Backlog {
         self.wait_for(|snapshots, mapping| snapshots.select(point, may_lag, mapping)).await
     }
 
-    /// Like [`Self::await_snapshot`], for a snapshot that will not be searched. It may have part of a
-    /// transaction.
+    /// Like [`Self::await_snapshot`], for a snapshot that will not be searched. It may have part of
+    /// a transaction.
     pub async fn await_indexed(&self, point: SeqNo) -> Option<Arc<PublishedSnapshot>> {
         let point = point.max(self.state().work.point);
         self.wait_for(|snapshots, mapping| snapshots.latest_at(point, mapping).cloned()).await
     }
 
-    /// Waits until the index has reached `point`, and is nearly current. Each snapshot lacks the writes
-    /// that were made while it was built, so this waits for further ones while they get quicker.
+    /// Waits until the index has reached `point`, and is nearly current. Each snapshot lacks the
+    /// writes that were made while it was built, so this waits for further ones while they get
+    /// quicker.
     pub async fn catch_up(&self, point: SeqNo) -> Option<()> {
         let mut previous = Duration::MAX;
         loop {

@@ -77,8 +77,8 @@ impl Backlog {
         Some(state.successor.insert(successor.into()).clone())
     }
 
-    /// If the successor's remap has ended, returns the backlog that must replace this one, if any. The
-    /// other of the two is closed.
+    /// If the successor's remap has ended, returns the backlog that must replace this one, if any.
+    /// The other of the two is closed.
     pub fn end_remap(&self) -> Option<Arc<Self>> {
         let catalog = self.shared.client.catalog();
         let running = catalog.index(self.index).and_then(|index| Some(index.remap.as_ref()?.id));

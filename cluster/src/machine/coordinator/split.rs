@@ -1,8 +1,9 @@
 //! Divides the open batches of a shard that has been split among the new shards.
 //!
 //! The old shard may have executed some operations without its reply arriving. Every new shard has
-//! inherited those outcomes, so each operation goes to the shard that now has its document, under its
-//! original request number. The parts run concurrently, and their outcomes are joined for the client.
+//! inherited those outcomes, so each operation goes to the shard that now has its document, under
+//! its original request number. The parts run concurrently, and their outcomes are joined for the
+//! client.
 //!
 //! | rule | without it |
 //! | --- | --- |
@@ -34,8 +35,8 @@ pub(super) struct DividedBatch {
 }
 
 impl Coordinator {
-    /// Divides the batches that are due, if their shard has been split. A change of the catalog makes
-    /// all batches due.
+    /// Divides the batches that are due, if their shard has been split. A change of the catalog
+    /// makes all batches due.
     pub(super) fn divide_batches_of_split_shards(&mut self, catalog: &Catalog, env: &mut Env) {
         let split = self.due.iter().filter(|(partition, _)| catalog.is_split(*partition));
         for key in split.copied().collect::<Vec<_>>() {

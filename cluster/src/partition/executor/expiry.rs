@@ -63,7 +63,8 @@ impl Executor {
         Ok(())
     }
 
-    /// Deletes the documents that have been overdue for longest, as far as this tick's budget allows.
+    /// Deletes the documents that have been overdue for longest, as far as this tick's budget
+    /// allows.
     pub(super) fn expire_oldest(
         &mut self,
         context: &mut ExecContext<'_>,

@@ -12,8 +12,8 @@ use crate::storage;
 use crate::timing::RESEND_INTERVAL;
 
 impl Executor {
-    /// Does periodic cleanup: expires old replies and jobs, asks about an orphaned hold, and removes
-    /// whatever has outlived its time.
+    /// Does periodic cleanup: expires old replies and jobs, asks about an orphaned hold, and
+    /// removes whatever has outlived its time.
     pub fn tick(
         &mut self,
         context: &mut ExecContext<'_>,

@@ -67,8 +67,8 @@ pub(crate) async fn run_journal(
 }
 
 /// Splits records into frames of about `frame_bytes`. Returns at least one frame, and usually
-/// exactly one. A crash may keep only the first few frames. That is safe unless a split has dropped a
-/// copy and the headers of its successors are lost. So a frame ends only before entries or a Raft
+/// exactly one. A crash may keep only the first few frames. That is safe unless a split has dropped
+/// a copy and the headers of its successors are lost. So a frame ends only before entries or a Raft
 /// record, the two kinds that can be large.
 fn split_into_frames(records: Vec<Record>, frame_bytes: usize) -> Vec<Frame> {
     let mut frames = Vec::new();

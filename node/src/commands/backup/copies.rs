@@ -178,7 +178,8 @@ impl<'a> PartitionCopies<'a> {
         }
     }
 
-    /// Returns the page in a response, or `None` if the partition's index has been deleted or split.
+    /// Returns the page in a response, or `None` if the partition's index has been deleted or
+    /// split.
     fn decode(&self, partition: PartitionId, response: BinaryResponse) -> Result<Option<DumpPage>> {
         if response.status == 409 || (response.status == 404 && self.is_deleted(partition.index)?) {
             return Ok(None);

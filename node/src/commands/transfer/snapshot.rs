@@ -78,8 +78,8 @@ impl<'a> PawlIndex<'a> {
         Ok(Some(Index::decode(response.success_body()?)?))
     }
 
-    /// Returns the partition of a shard, in the generation in which the index had the number of shards
-    /// that its settings showed. If it has been split since, reading the partition fails.
+    /// Returns the partition of a shard, in the generation in which the index had the number of
+    /// shards that its settings showed. If it has been split since, reading the partition fails.
     fn partition(&self, shard: Option<u32>) -> Result<PartitionId> {
         let Some(shard) = shard else { return Ok(PartitionId::lock_documents(self.id)) };
         let splits = self.metadata()?.map(|index| index.completed_splits).unwrap_or_default();

@@ -6,8 +6,8 @@ use tokio::sync::Semaphore;
 
 use crate::http::wire::error::ApiError;
 
-/// One permit for each connection that may wait for a lock or a change. If waiters could occupy every
-/// connection, a lock's holder could not connect to release it.
+/// One permit for each connection that may wait for a lock or a change. If waiters could occupy
+/// every connection, a lock's holder could not connect to release it.
 #[derive(Debug)]
 pub(crate) struct WaiterSlots {
     pub free: Semaphore,

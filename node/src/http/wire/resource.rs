@@ -288,8 +288,8 @@ fn template_kind(endpoint: &str) -> Option<TemplateKind> {
     })
 }
 
-/// Parses an index id in hexadecimal, and `locks` or a shard number. A shard that a split has created
-/// is followed by a dot and its generation.
+/// Parses an index id in hexadecimal, and `locks` or a shard number. A shard that a split has
+/// created is followed by a dot and its generation.
 fn parse_partition(index: &str, shard: &str) -> Option<PartitionId> {
     let index = IndexId(u64::from_str_radix(index, 16).ok()?);
     if shard == "locks" {

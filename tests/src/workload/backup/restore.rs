@@ -76,9 +76,21 @@ pub async fn check_restored(nodes: &mut NodeClients, backup: &Backup) -> Result<
     let second_backup = take::take(nodes, &history, 1 << 20).await;
     history.check().map_err(|error| error.to_string())?;
     let [expected, actual] = [backup, &second_backup].map(contents);
-    if let Some(key) =
-        expected.keys().chain(actual.keys()).find(|it| expected.get(it) != actual.get(it))
-    {
+
+    // The timer of a lock document starts again in the new cluster, and may have ended since.
+    let has_timer = |index: &str, id: &str| {
+        expected
+            .keys()
+            .any(|(it, _, key)| *it == index && key.0 == row::Kind::Expiry && key.1 == id)
+    };
+    let has_expired = |(index, partition, key): &(&str, &str, RowKey)| {
+        let document =
+            actual.get(&(*index, *partition, (row::Kind::Document, key.1.clone(), None)));
+        let document = document.and_then(|value| Document::decode(value.clone()).ok());
+        has_timer(index, &key.1) && document.is_some_and(|it| it.deletion.is_some())
+    };
+    let differs = |key: &&_| expected.get(*key) != actual.get(*key) && !has_expired(key);
+    if let Some(key) = expected.keys().chain(actual.keys()).find(differs) {
         let [expected, actual] = [expected.get(key), actual.get(key)];
         return Err(format!(
             "{key:?} is {expected:?} in the backup, but was restored as {actual:?}"
@@ -89,11 +101,13 @@ pub async fn check_restored(nodes: &mut NodeClients, backup: &Backup) -> Result<
     let mut total = 0;
     for index in INDICES {
         let partitions = backup.partitions.iter().filter(|partition| partition.index == index);
-        let live =
-            partitions.flat_map(PartitionDump::documents).filter(|(_, it)| it.source.is_some());
+        let live = partitions
+            .flat_map(PartitionDump::documents)
+            .filter(|(id, it)| it.source.is_some() && !has_timer(index, id));
         let expected: BTreeMap<_, _> =
             live.map(|(id, it)| (id, json!([it.version.0, source(&it)]))).collect();
-        let hits = search::hits(nodes, index).await?;
+        let mut hits = search::hits(nodes, index).await?;
+        hits.retain(|id, _| !has_timer(index, id));
         let actual: BTreeMap<_, _> = hits
             .iter()
             .map(|(id, hit)| (id.clone(), json!([hit["_version"], hit["_source"]])))

@@ -76,8 +76,8 @@ async fn read_metadata(nodes: &mut NodeClients, history: &History) -> BackupMeta
     }
 }
 
-/// Adds to `pages`, up to and including the next page that ends the partition. Returns `None` if the
-/// shard has been split.
+/// Adds to `pages`, up to and including the next page that ends the partition. Returns `None` if
+/// the shard has been split.
 async fn read_pages(
     nodes: &mut NodeClients,
     history: &History,

@@ -196,8 +196,8 @@ impl FeedReader {
     /// Reads to the end of the feed, and compares the copy with the index. The clients must have
     /// stopped.
     pub async fn final_read(mut self, history: &History, nodes: &mut NodeClients) {
-        // A write whose outcome was unknown can still take effect. So the search must lie between two
-        // reads that find no change.
+        // A write whose outcome was unknown can still take effect. So the search must lie between
+        // two reads that find no change.
         self.catch_up(history, nodes).await;
         let hits = loop {
             let hits = search::hits(nodes, self.kind.index).await;

@@ -1,8 +1,8 @@
 //! Shows the splits and remaps of indices as tasks.
 //!
-//! Their state is in the catalog, and no single node runs them. So they survive any failure, need no
-//! stored record, and have their index's UUID in place of a node's id. An index remembers all its
-//! splits, and its last remap.
+//! Their state is in the catalog, and no single node runs them. So they survive any failure, need
+//! no stored record, and have their index's UUID in place of a node's id. An index remembers all
+//! its splits, and its last remap.
 
 use std::time::Duration;
 
@@ -30,8 +30,8 @@ pub(super) fn index_of(catalog: &Catalog, id: TaskId) -> Option<&Index> {
     catalog.index(IndexId(id.node().0)).filter(|index| !index.id.is_internal())
 }
 
-/// Whether the caller may see the tasks of an index. Their errors may quote its documents, which only
-/// its readers may see.
+/// Whether the caller may see the tasks of an index. Their errors may quote its documents, which
+/// only its readers may see.
 pub(super) fn is_visible(api: &Api, index: &Index) -> bool {
     may_read(api, index) || authorize::check_cluster_privilege(api, Level::Read).is_ok()
 }
