@@ -42,6 +42,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::backlog::{Backlog, BuildMode};
 use super::merge_scheduler::{MergeResult, MergeScheduler};
+use super::pool::ThreadPool;
 use super::row_cursor::{RowCursor, RowSource};
 use super::segment_store::SegmentStore;
 use super::shortage::SpaceShortage;
@@ -235,6 +236,17 @@ impl Indexer {
         Ok(())
     }
 
+    fn pool(&self) -> &ThreadPool {
+        let catalog = self.shared.client.catalog();
+        let index = catalog.index(self.partition.index);
+        let is_child = index.is_some_and(|it| self.partition.generation() > it.generation());
+        if is_child || self.backlog.is_successor() {
+            &self.shared.reshape_pool
+        } else {
+            &self.shared.index_pool
+        }
+    }
+
     fn priority(&self) -> WritePriority {
         if self.backlog.has_waiters() { WritePriority::Urgent } else { WritePriority::Background }
     }
@@ -370,7 +382,7 @@ impl Indexer {
 
         // The outer error comes from the index, and loses the cursor. The inner error comes from
         // the table, and leaves the cursor ready for a retry.
-        let read = self.shared.index_pool.run(move || match cursor.next(&source, &table, bytes) {
+        let read = self.pool().run(move || match cursor.next(&source, &table, bytes) {
             Ok(batch) => Ok((Ok(batch.reconcile(&mut snapshot)?), cursor, snapshot)),
             Err(error) => Ok((Err(error), cursor, snapshot)),
         });
@@ -405,7 +417,7 @@ impl Indexer {
             let files = self.segment_store.files().clone();
             let number = self.segment_store.next_segment_number();
             let priority = self.priority();
-            let built = self.shared.index_pool.run(move || match build(&batch, &mapping)? {
+            let built = self.pool().run(move || match build(&batch, &mapping)? {
                 BuildResult::Segment(bytes) => {
                     files.create_segment(number, &bytes, priority).map(Ok)
                 }
@@ -441,8 +453,7 @@ impl Indexer {
         }
         let documents = documents.clone();
         let mapping = self.mapping.clone();
-        let misfit =
-            self.shared.index_pool.run(move || Ok(remap::find_misfit(&documents, &mapping)));
+        let misfit = self.pool().run(move || Ok(remap::find_misfit(&documents, &mapping)));
         let Some(failure) = misfit.await? else { return Ok(()) };
         self.backlog.fail(failure);
         Err(StopReason::Closed)

@@ -131,6 +131,9 @@ struct Shared {
     /// indexing never queues behind a merge.
     search_pool: ThreadPool,
     index_pool: ThreadPool,
+    /// Builds the indices that no search uses yet: those for a remap or a split. Their large jobs
+    /// would delay every step of the indexing that a search waits for.
+    reshape_pool: ThreadPool,
     merge_pool: ThreadPool,
     throttle: Throttle,
     /// The node's memory budget for [`buffered_rows`], with one permit per byte.
@@ -182,6 +185,7 @@ impl SearchService {
             sizes,
             search_pool: ThreadPool::start("search", cores, workers)?,
             index_pool,
+            reshape_pool: ThreadPool::start("reshape", cores.div_ceil(2), workers)?,
             merge_pool: ThreadPool::start("merge", cores.div_ceil(4), workers)?,
             throttle: Throttle::default(),
             row_budget: Semaphore::new(sizes.search_buffered_bytes).into(),

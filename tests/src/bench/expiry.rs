@@ -55,7 +55,7 @@ pub async fn expiry(program: &Path, documents: u64) -> Result<()> {
     let ((), (deleted, unsearchable)) = tokio::try_join!(writes, gone)?;
     let during = rates.iter().sum::<f64>() / rates.len() as f64;
     println!(
-        "{documents} documents: deleted after {deleted:.1?}, and counted as 0 after {unsearchable:.1?}"
+        "{documents} documents: deleted after {deleted:.1?}, not found after {unsearchable:.1?}"
     );
     println!(
         "index: {before:.0}/s before, {during:.0}/s meanwhile: {:.0}%",

@@ -132,10 +132,10 @@ pub(crate) fn is_node_api(segment: &str) -> bool {
 /// it starts with `_`.
 pub(super) fn is_endpoint(segment: &str) -> bool {
     const ENDPOINTS: &str = "_alias _aliases _analyze _cat _changes _cluster _count _create \
-        _data_stream _delete_by_query _doc _flush _index_template _ingest _mapping _mappings _mpercolate \
-        _msearch _mtermvectors _nodes _percolate _pit _query _reindex _rollup_search _scripts \
-        _search _search_shards _security _snapshot _source _stats _tasks _template _termvector \
-        _termvectors _update _update_by_query _validate _warmer _warmers";
+        _data_stream _delete_by_query _doc _flush _index_template _ingest _mapping _mappings \
+        _mpercolate _msearch _mtermvectors _nodes _percolate _pit _query _reindex _rollup_search \
+        _scripts _search _search_shards _security _snapshot _source _stats _tasks _template \
+        _termvector _termvectors _update _update_by_query _validate _warmer _warmers";
     segment.starts_with('_') && contains(ENDPOINTS, segment)
 }
 

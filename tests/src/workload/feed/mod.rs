@@ -61,7 +61,8 @@ impl FeedHistory {
                 let seen = self.versions.get(path).and_then(|it| it.get(version));
                 if seen.is_none_or(|(seen, _)| seen != seq_no) {
                     return Err(format!(
-                        "version {version} of {path} was acknowledged with _seq_no {seq_no}, and the feed has {seen:?}"
+                        "version {version} of {path} was acknowledged with _seq_no {seq_no}, and \
+                         the feed has {seen:?}"
                     ));
                 }
             }
@@ -138,7 +139,9 @@ impl FeedReader {
 
     fn request(&self, slice: usize, size: usize, wait: &str) -> String {
         let ReaderKind { index, slices, .. } = self.kind;
-        let body = json!({ "since": self.cursors[slice], "size": size, "wait": wait, "slice": format!("{slice}/{slices}") });
+        let since = &self.cursors[slice];
+        let slice = format!("{slice}/{slices}");
+        let body = json!({ "since": since, "size": size, "wait": wait, "slice": slice });
         format!("POST /{index}/_changes? {body}")
     }
 
