@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
@@ -47,6 +48,28 @@ impl BenchCluster {
             Ok(())
         };
         try_join_all(NODES.map(fill_through)).await.map(drop)
+    }
+
+    /// Sums a counter over the nodes. Unlike `_nodes/stats`, the metrics do not measure the
+    /// indices, so polling them does not slow the nodes.
+    pub async fn sum_metric(&self, name: &str) -> u64 {
+        let mut sum = 0;
+        for node in NODES {
+            let metrics = self.cluster.client(node).request("GET /_metrics").await.text;
+            let value =
+                metrics.lines().find_map(|it| it.strip_prefix(name)?.trim().parse::<u64>().ok());
+            sum += value.unwrap_or_else(|| panic!("there is no counter {name}"));
+        }
+        sum
+    }
+
+    /// Waits until every node has indexed this many documents. Replicas do that in their spare
+    /// time, and would otherwise still be busy with it during a measurement.
+    pub async fn wait_until_indexed(&self, documents: u64) {
+        let total = NODES.len() as u64 * documents;
+        while self.sum_metric("pawl_search_documents_indexed_total").await < total {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
     }
 
     /// Waits until searches see every write, and returns the number of documents.

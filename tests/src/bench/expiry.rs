@@ -11,7 +11,10 @@ use super::bench_cluster::BenchCluster;
 
 /// A generous estimate of how many documents are written and indexed in a second.
 const FILL_RATE: u64 = 15_000;
-const BASELINE_TIME: Duration = Duration::from_secs(20);
+/// The `index` load slows down as its index grows. So its baseline must last about as long as the
+/// expiry, and consist of the same rounds.
+const BASELINE_ROUNDS: u32 = 10;
+const ROUND_TIME: Duration = Duration::from_secs(5);
 /// Longer than tombstones last, plus the time to merge the tables that held them.
 const RECLAIM_TIME: Duration = Duration::from_secs(180);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -24,28 +27,31 @@ pub async fn expiry(program: &Path, documents: u64) -> Result<()> {
     target.recreate_bench_index(json!({})).await?;
     let empty_mib = target.disk_mib();
 
-    let lifetime = Duration::from_secs(documents / FILL_RATE) + BASELINE_TIME;
+    let lifetime = Duration::from_secs(documents / FILL_RATE) + ROUND_TIME * (BASELINE_ROUNDS + 1);
     let deadline = Instant::now() + lifetime;
     let deadline_ms = (SystemTime::UNIX_EPOCH.elapsed()? + lifetime).as_millis();
     target.fill("carts", documents, &format!(r#","expires_at":{deadline_ms}"#)).await?;
+    target.wait_until_indexed(documents).await;
     ensure!(target.count("carts").await == documents, "some documents are missing or expired");
     let full_mib = target.disk_mib();
-    let before = target.bench("index", "--keep --warm 2 --rounds 1").await?.per_second;
+    let flags = format!("--keep --warm 0 --rounds 1 --seconds {}", ROUND_TIME.as_secs());
+    let mut before = 0.0;
+    for _ in 0..BASELINE_ROUNDS {
+        before += target.bench("index", &flags).await?.per_second / f64::from(BASELINE_ROUNDS);
+    }
     target.recreate_bench_index(json!({})).await?;
     ensure!(Instant::now() < deadline, "the documents expired before the measurement began");
 
     sleep_until(deadline.into()).await;
     let mut rates = Vec::new();
     let writes = async {
-        while target.cluster.sum_counter("documents", "expired").await < documents {
-            rates.push(
-                target.bench("index", "--keep --warm 0 --rounds 1 --seconds 5").await?.per_second,
-            );
+        while target.sum_metric("pawl_documents_expired_total").await < documents {
+            rates.push(target.bench("index", &flags).await?.per_second);
         }
         anyhow::Ok(())
     };
     let gone = async {
-        while target.cluster.sum_counter("documents", "expired").await < documents {
+        while target.sum_metric("pawl_documents_expired_total").await < documents {
             sleep(POLL_INTERVAL).await;
         }
         let deleted = deadline.elapsed();

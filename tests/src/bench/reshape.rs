@@ -130,12 +130,7 @@ pub async fn reshape(program: &Path, documents: u64) -> Result<()> {
     target.cluster.client(0).request(create).await;
     target.fill("big", documents, "").await?;
     ensure!(target.count("big").await == documents, "some documents are missing");
-    // Replicas index in their spare time, and searches wait for a new primary that is behind.
-    while target.cluster.sum_counter("search", "documents_indexed").await
-        < NODES.len() as u64 * documents
-    {
-        sleep(POLL_INTERVAL).await;
-    }
+    target.wait_until_indexed(documents).await;
     println!(
         "wrote and indexed {documents} documents in {:.1?}: {}",
         start.elapsed(),
