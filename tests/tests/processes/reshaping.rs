@@ -92,3 +92,15 @@ async fn only_a_search_that_needs_a_new_field_waits_for_its_remap() {
     let (response, ()) = tokio::join!(http.request(&waiting), async { cluster.start_node(victim) });
     assert_eq!(response.json["count"], 1, "{}", response.text);
 }
+
+#[tokio::test]
+async fn the_new_shards_spread_to_nodes_that_had_no_copy() {
+    let cluster = Cluster::start(PAWL, 5, &[]).await;
+    fill(&cluster, 100).await;
+    cluster.client(0).request(r#"PUT /kept/_settings {"number_of_shards":5}"#).await;
+    retry_until(&cluster, "GET /_cat/shards/kept?h=node,state", |response| {
+        (0..5).all(|node| response.text.matches(&format!("n{node} STARTED")).count() == 3)
+    })
+    .await;
+    assert_eq!(cluster.client(0).request("GET /kept/_count").await.json["count"], 100);
+}
