@@ -59,10 +59,11 @@ fn a_document_that_was_reported_missing_does_not_return_on_a_primary_with_a_slow
     let mut cluster = new_cluster();
     cluster.run(X, put_for("a", 500));
     cluster.set_time(A, 500, 500);
-    cluster.delay(|_, message| replicates(X, message));
+    cluster.nodes[B].is_disk_stalled = true;
     let read = cluster.start(X, get("a"));
     assert_eq!(cluster.reply_to(&read), "waiting");
-    cluster.deliver_all();
+    cluster.nodes[B].is_disk_stalled = false;
+    cluster.run_until_idle();
     assert_eq!(cluster.reply_to(&read), "missing");
 
     cluster.fail_over(X, B, &[A, B, C]);

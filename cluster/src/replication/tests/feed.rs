@@ -78,15 +78,14 @@ fn every_version_comes_once_from_the_log_from_the_table_and_from_the_next_primar
 fn a_change_is_delivered_only_once_it_is_committed() {
     let mut cluster = cluster_with_feed(None);
     let mut reader = Reader::from_now(&mut cluster);
-    cluster.delay(|_, message| replicates(X, message));
-    cluster.start(X, put("lost"));
+    cluster.nodes[B].is_disk_stalled = true;
+    cluster.start(X, put("a"));
+    assert_eq!(cluster.run(X, get("other")), "missing");
     assert_eq!(reader.read(&mut cluster, 9), "waiting");
 
-    cluster.in_flight.clear();
-    cluster.fail_over(X, B, &[B, C, A]);
-    cluster.deliver_all();
-    cluster.run(X, put("kept"));
-    assert_eq!(reader.read(&mut cluster, 9), "[kept1]");
+    cluster.nodes[B].is_disk_stalled = false;
+    cluster.run_until_idle();
+    assert_eq!(reader.read(&mut cluster, 9), "[a1]");
 }
 
 #[test]
