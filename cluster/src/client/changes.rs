@@ -24,6 +24,7 @@ use pawl_proto::{
     Operation, PartitionId, ReadChanges, Rejection, ShardCursor, TransactionRef,
 };
 use prost::Message;
+use tokio::time::Instant;
 
 use super::commit_watch::CommitWatch;
 use super::{Client, Deadline};
@@ -172,14 +173,14 @@ impl Client {
         while reader.changes.is_empty() && !wait.remaining().is_zero() {
             // A filter may reject every change of a busy shard. Reading after each would cost more
             // than the writes do.
-            let waiting = Deadline::after(MAX_FILTERED_READ_PAUSE);
+            let start = Instant::now();
             if !pause.is_zero() {
                 tokio::time::sleep(pause.min(wait.remaining())).await;
             }
             if reader.unfinished.is_empty() {
                 tokio::time::timeout(wait.remaining(), reader.await_commit()).await.ok();
             }
-            pause = match waiting.start.elapsed() > pause + MAX_FILTERED_READ_PAUSE {
+            pause = match start.elapsed() > pause + MAX_FILTERED_READ_PAUSE {
                 true => Duration::ZERO,
                 false => (2 * pause).clamp(Duration::from_millis(1), MAX_FILTERED_READ_PAUSE),
             };

@@ -7,7 +7,6 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use pawl_proto::RowChange;
 
 use crate::log::Overlay;
 use crate::storage::{self, PurgeItem, PurgeQueue};
@@ -29,11 +28,9 @@ impl Default for Expirer {
 }
 
 impl Expirer {
-    /// Accounts for the items that `changes` add to the queue.
-    pub fn track(&mut self, changes: &[RowChange]) {
-        let queued = changes.iter().filter(|change| change.value.is_some());
-        let items = queued.filter_map(|change| PurgeItem::from_key(&change.key));
-        for item in items.filter(|item| item.queue == PurgeQueue::ExpiringDocuments) {
+    /// Accounts for an item that has been added to any of the purge queues.
+    pub fn track(&mut self, item: PurgeItem) {
+        if item.queue == PurgeQueue::ExpiringDocuments {
             self.added += 1;
             self.put_back(item);
         }

@@ -8,7 +8,7 @@
 //!
 //! The sequencer's batches are totally ordered. A search of several shards therefore sees every
 //! transaction whole if all shards show the batches up to the same one, the *cut*, and none after
-//! it. The coordinating node (`client/search.rs`) chooses the cut:
+//! it. The coordinating node (`client/search/`) chooses the cut:
 //!
 //! 1. It first tries the latest batch that it has heard of. A shard that has no later batch serves
 //!    the search at once. So an index that no transaction is changing needs no extra round trip.

@@ -20,13 +20,10 @@ use crate::timing::{GC_DELETES, IDEMPOTENCY_WINDOW, Ticks};
 pub(super) struct Sweeper([u64; PurgeQueue::ALL.len()]);
 
 impl Sweeper {
-    /// Lowers the bounds for the items that `changes` add to the queues.
-    pub fn track(&mut self, changes: &[RowChange]) {
-        let queued = changes.iter().filter(|change| change.value.is_some());
-        for item in queued.filter_map(|change| PurgeItem::from_key(&change.key)) {
-            let oldest_ms = &mut self.0[item.queue as usize];
-            *oldest_ms = item.at_ms.min(*oldest_ms);
-        }
+    /// Lowers the bound of a queue for an item that has been added to it.
+    pub fn track(&mut self, item: &PurgeItem) {
+        let oldest_ms = &mut self.0[item.queue as usize];
+        *oldest_ms = item.at_ms.min(*oldest_ms);
     }
 
     /// Whether any row may be waiting to be purged.

@@ -105,8 +105,7 @@ impl<'a> Store<'a> {
 
     /// Removes the rows in `keys`, without a deletion marker for each.
     pub async fn discard(&self, keys: &Range<Bytes>) -> io::Result<()> {
-        let keys = self.key(ROW_PREFIX, &keys.start)..self.key(ROW_PREFIX, &keys.end);
-        self.table.discard(&[keys]).await
+        self.table.discard(&[self.table_range(keys)]).await
     }
 
     /// The space that the store's rows take in the table.
@@ -116,8 +115,12 @@ impl<'a> Store<'a> {
 
     /// The space that the store's rows in `keys` take in the table.
     pub fn range_bytes(&self, keys: &Range<Bytes>) -> io::Result<u64> {
-        self.table
-            .range_bytes(&(self.key(ROW_PREFIX, &keys.start)..self.key(ROW_PREFIX, &keys.end)))
+        self.table.range_bytes(&self.table_range(keys))
+    }
+
+    /// The table's keys for a range of the store's rows.
+    fn table_range(&self, keys: &Range<Bytes>) -> Range<Bytes> {
+        self.key(ROW_PREFIX, &keys.start)..self.key(ROW_PREFIX, &keys.end)
     }
 
     /// See [`Table::repair`].
@@ -188,8 +191,7 @@ impl RowReader for Store<'_> {
     }
 
     fn range(&self, keys: Range<Bytes>) -> RowIter<'_> {
-        let rows =
-            self.table.range(self.key(ROW_PREFIX, &keys.start)..self.key(ROW_PREFIX, &keys.end));
+        let rows = self.table.range(self.table_range(&keys));
         Box::new(rows.map(|row| match row {
             Ok((key, value)) => Ok((key.slice(PREFIX_BYTES..), value)),
             Err(error) => Err(self.to_store_error(error)),

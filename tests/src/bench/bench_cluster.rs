@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use pawldb::BenchResult;
 use serde_json::{Value, json};
 
-use super::growth::{id_batches, source};
+use super::growth::{bulk_request, id_batches};
 use crate::process::{Cluster, TEST_TIMEOUT};
 
 pub(super) const NODES: [usize; 3] = [0, 1, 2];
@@ -40,9 +40,7 @@ impl BenchCluster {
         let fill_through = async |node: usize| {
             let mut http = self.cluster.client(node).without_json();
             for ids in id_batches(documents).skip(node).step_by(NODES.len()) {
-                let item = |id| format!("{{\"index\":{{\"_id\":{id}{fields}}}}}\n{}\n", source(id));
-                let body: String = ids.map(item).collect();
-                let response = http.request(&format!("POST /{index}/_bulk {body}")).await;
+                let response = http.request(&bulk_request(index, ids, fields)).await;
                 ensure!(response.text.contains(r#""errors":false"#), "{:.500}", response.text);
             }
             Ok(())

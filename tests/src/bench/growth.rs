@@ -30,9 +30,7 @@ pub async fn growth(program: &Path, documents: u64) -> Result<()> {
 
     http.request(&format!(r#"PUT /big {{"settings":{{"number_of_shards":{SHARDS}}}}}"#)).await;
     for ids in id_batches(documents) {
-        let lines = ids.map(|id| format!("{{\"index\":{{\"_id\":{id}}}}}\n{}\n", source(id)));
-        let response =
-            http.request(&format!("POST /big/_bulk {}", lines.collect::<String>())).await;
+        let response = http.request(&bulk_request("big", ids, "")).await;
         ensure!(response.json["errors"] == false, "{:.500}", response.text);
     }
     report(&format!("wrote {documents} documents"), &cluster, &[0, 1, 2]);
@@ -93,6 +91,12 @@ pub(super) fn id_batches(documents: u64) -> impl Iterator<Item = std::ops::Range
     (2..documents + 2)
         .step_by(BULK_SIZE as usize)
         .map(move |first| first..(first + BULK_SIZE).min(documents + 2))
+}
+
+/// Returns a request that writes these documents. `fields` is appended to those of each action.
+pub(super) fn bulk_request(index: &str, ids: std::ops::Range<u64>, fields: &str) -> String {
+    let item = |id| format!("{{\"index\":{{\"_id\":{id}{fields}}}}}\n{}\n", source(id));
+    format!("POST /{index}/_bulk {}", ids.map(item).collect::<String>())
 }
 
 /// Returns a document of about 300 bytes.

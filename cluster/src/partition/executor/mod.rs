@@ -58,7 +58,7 @@ use crate::document::{self, ExecResult, Initiator, STEPS_PER_OPERATION, ScriptIn
 use crate::env::{Env, MemoryBudgets, MemoryUsage, ShardSearch};
 use crate::limits::{MAX_PENDING_REPLY_BYTES, MAX_QUEUED_READ_BYTES, MAX_STEPS_PER_TURN};
 use crate::log::{AppliedState, ClientSessions, Log, Overlay, transactions};
-use crate::storage;
+use crate::storage::{self, PurgeItem};
 use crate::timing::{BACKUP_LOG_RETENTION, Ticks};
 
 /// Why a job has stopped running.
@@ -545,8 +545,11 @@ impl Executor {
         );
         entry.stamp = context.next_stamp();
         entry.retention_ms = Some(self.retention.record(env.now));
-        self.sweeper.track(&entry.changes);
-        self.expirer.track(&entry.changes);
+        let added = entry.changes.iter().filter(|change| change.value.is_some());
+        for item in added.filter_map(|change| PurgeItem::from_key(&change.key)) {
+            self.sweeper.track(&item);
+            self.expirer.track(item);
+        }
         self.feed.record_entry(&entry);
         self.gate.record_entry(&entry);
         context.append(&entry)?;

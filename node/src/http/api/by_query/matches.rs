@@ -207,8 +207,8 @@ impl<'a> MatchCursor<'a> {
             let ids: Vec<&str> = documents
                 .iter()
                 .filter(|it| {
-                    catalog.successors(it.partition).contains(&target.partition)
-                        || it.partition == target.partition
+                    it.partition == target.partition
+                        || catalog.successors(it.partition).contains(&target.partition)
                 })
                 .map(|it| &*it.stored.id)
                 .collect();

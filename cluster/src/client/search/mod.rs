@@ -16,7 +16,8 @@
 //!
 //! There are no partial results. If any partition fails, the search fails.
 
-use std::borrow::Cow;
+mod reshaping;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,6 +35,7 @@ use pawl_proto::{
 };
 use pawl_search::Sort;
 
+use self::reshaping::{current_spec, current_targets, has_switched};
 use super::{Client, Deadline};
 use crate::counters::Counter;
 use crate::env::{Batch, Call, MemoryReservation, Reply, RequestFailure, ServedBy};
@@ -117,47 +119,6 @@ fn ordinal_of(hit: &Hit) -> usize {
     (hit.position >> 32) as usize
 }
 
-/// Replaces each target whose shard has been split with the shards that now have its documents. A
-/// search context outlives its shard, so a target that has one stays.
-fn current_targets<'a>(targets: &'a [SearchTarget], catalog: &Catalog) -> Cow<'a, [SearchTarget]> {
-    if !targets.iter().any(|it| it.context.is_none() && catalog.is_split(it.partition)) {
-        return targets.into();
-    }
-    let successors = |target: &'a SearchTarget| {
-        let partitions = match target.context {
-            Some(_) => vec![target.partition],
-            None => catalog.successors(target.partition),
-        };
-        partitions.into_iter().map(|partition| SearchTarget { partition, ..target.clone() })
-    };
-    targets.iter().flat_map(successors).collect()
-}
-
-/// Adapts a search that continues after a hit to the [`current_targets`]. Ties are broken by
-/// target, so the hit now belongs to the last successor of its own.
-fn current_spec<'a>(
-    spec: &'a SearchSpec,
-    targets: &[SearchTarget],
-    catalog: &Catalog,
-) -> Cow<'a, SearchSpec> {
-    let mut spec = Cow::Borrowed(spec);
-    if let Some(earlier) = spec.after.as_ref().and_then(|after| targets.get(..=ordinal_of(after)))
-        && let Cow::Owned(current) = current_targets(earlier, catalog)
-        && let Some(after) = &mut spec.to_mut().after
-    {
-        after.position += ((current.len() - earlier.len()) as u64) << 32;
-    }
-    spec
-}
-
-/// Whether a remap of one of the targets' indices has succeeded between two catalogs.
-fn has_switched(targets: &[SearchTarget], before: &Catalog, after: &Catalog) -> bool {
-    targets.iter().any(|target| {
-        let [before, after] = [before, after].map(|it| it.index(target.partition.index));
-        before.zip(after).is_some_and(|(old, new)| old.mapping_switches != new.mapping_switches)
-    })
-}
-
 fn query_phase(spec: &SearchSpec, targets: &[SearchTarget], ordinal: usize) -> Option<Phase> {
     let filters = targets[ordinal].filters.clone();
     Some(Phase::Query(Query { spec: spec.clone(), partition_ordinal: ordinal as u32, filters }))
@@ -232,16 +193,11 @@ impl Client {
     ) -> Result<BTreeMap<String, FieldStatistics>> {
         let spec = SearchSpec { wants_statistics: Some(true), ..spec.clone() };
         let options = SearchOptions { freshness: Freshness::Default, keep_alive: None, timeout };
-        let execution = self.new_execution(options, reservation);
-        let (_, replies) = loop {
-            let catalog = self.catalog();
-            let targets = current_targets(targets, &catalog);
-            let phase_for = |ordinal| query_phase(&spec, &targets, ordinal);
-            let result = execution.run_phase_on_all(&targets, phase_for).await;
-            if !execution.must_repeat(&result, &targets, &catalog).await {
-                break result?;
-            }
-        };
+        let phase_for = |targets: &[_], ordinal| query_phase(&spec, targets, ordinal);
+        let (_, replies) = self
+            .new_execution(options, reservation)
+            .run_phase_on_current(targets, phase_for)
+            .await?;
         let mut sums = BTreeMap::<String, FieldStatistics>::new();
         for (path, field) in replies.into_iter().flat_map(|result| result.statistics) {
             let sum = sums.entry(path).or_default();
@@ -264,15 +220,7 @@ impl Client {
         reservation: &Arc<MemoryReservation>,
     ) -> Result<Vec<SearchTarget>> {
         let execution = self.new_execution(options, reservation);
-        loop {
-            match execution
-                .run_phase_on_all(&current_targets(targets, &self.catalog()), |_| None)
-                .await
-            {
-                Err(SearchError::Failed(RequestFailure::ShardSplit)) => {}
-                result => return Ok(result?.0),
-            }
-        }
+        Ok(execution.run_phase_on_current(targets, |_, _| None).await?.0)
     }
 
     /// Releases the targets' search contexts, and returns how many of them still existed.
@@ -333,27 +281,6 @@ impl Client {
 }
 
 impl DistributedSearch<'_> {
-    /// Whether an attempt that began with `catalog` failed only because an index is being reshaped,
-    /// and can now be repeated. Waits for a field that is being added.
-    async fn must_repeat<T>(
-        self,
-        result: &Result<T>,
-        targets: &[SearchTarget],
-        catalog: &Catalog,
-    ) -> bool {
-        match result {
-            Err(SearchError::Failed(RequestFailure::ShardSplit)) => true,
-            Err(SearchError::Rejected(failure))
-                if failure.cause() == Cause::FieldPending
-                    && targets.iter().all(|target| target.context.is_none()) =>
-            {
-                let is_ready = |latest: &Catalog| has_switched(targets, catalog, latest);
-                self.client.wait_for_catalog(is_ready, self.deadline.remaining()).await.is_ok()
-            }
-            _ => false,
-        }
-    }
-
     /// Makes one attempt at the query, merge and fetch phases.
     async fn search(
         self,
