@@ -106,12 +106,19 @@ pub(super) async fn run(
 }
 
 /// Runs the indexer of a [successor](super::remap), which starts with no segments.
+///
+/// It reads nothing until the table has reached `point`. Otherwise the remap could fail on a
+/// document that a client had already corrected or deleted.
 pub(super) async fn run_successor(
     partition: PartitionId,
+    point: SeqNo,
     backlog: Arc<Backlog>,
     shared: Arc<Shared>,
 ) {
     backlog.segment_numbers.subscribe().wait_for(Option::is_some).await.ok();
+    while !backlog.has_reached(point) && !backlog.is_closed() {
+        backlog.await_change().await;
+    }
     backlog.request_scan();
     Indexer::new(partition, backlog, shared).run().await;
 }

@@ -132,7 +132,7 @@ pub(super) async fn prepare(
 
     let successor = backlog.successor(id).or_else(|| {
         let successor = backlog.start_successor(id)?;
-        tokio::spawn(indexer::run_successor(partition, successor.clone(), shared.clone()));
+        tokio::spawn(indexer::run_successor(partition, point, successor.clone(), shared.clone()));
         Some(successor)
     })?;
     let has_caught_up = successor.catch_up(point).await.is_some();

@@ -104,3 +104,27 @@ async fn the_new_shards_spread_to_nodes_that_had_no_copy() {
     .await;
     assert_eq!(cluster.client(0).request("GET /kept/_count").await.json["count"], 100);
 }
+
+/// A delete is acknowledged before it reaches the table, from which a remap reads. The other deletes
+/// make that write to the table slow.
+#[tokio::test]
+async fn a_remap_does_not_fail_on_a_document_that_was_just_deleted() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let deletes: String = (0..900).map(|id| format!(r#"{{"delete":{{"_id":"{id}"}}}}⏎"#)).collect();
+    let round = format!(
+        r#"
+PUT /i {{"mappings":{{"properties":{{"code":{{"type":"keyword"}}}}}}}}
+-> 200
+PUT /i/_doc/899 {{"code":"none"}}
+-> 201
+GET /i/_count
+-> 200 {{"count":1}}
+POST /i/_bulk {deletes}
+-> 200
+PUT /i/_mapping?reindex=true&wait_for_completion=true {{"properties":{{"code":{{"type":"long"}}}}}}
+-> 200 {{"acknowledged":true}}
+DELETE /i
+-> 200"#
+    );
+    replay_on(&cluster, &round.repeat(20)).await;
+}
