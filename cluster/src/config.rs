@@ -25,6 +25,8 @@ pub struct Config {
     /// How long a node may be down before its copies are rebuilt elsewhere. The Raft leader's
     /// setting applies.
     pub rebuild_delay: Duration,
+    /// How many state machines share the node's shards. At least 1.
+    pub data_machines: u32,
     /// Buffer sizes.
     pub sizes: Sizes,
 }

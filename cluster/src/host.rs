@@ -72,10 +72,13 @@ pub trait Workers: Send + Sync {
     /// Runs a task to completion, on a thread where it blocks no other task.
     fn spawn(&self, name: &str, task: BoxFuture<'static, ()>) -> io::Result<()>;
 
+    /// Runs a data machine. It never blocks, and may use the runtime's timers and tasks.
+    fn spawn_machine(&self, name: &str, task: BoxFuture<'static, ()>) -> io::Result<()>;
+
     /// Runs one long computation, on a thread where it blocks no task.
     fn compute(&self, work: Box<dyn FnOnce() + Send>);
 
-    /// The number of computations that can run in parallel.
+    /// The number of cores to plan for.
     fn cores(&self) -> usize;
 }
 
@@ -104,7 +107,7 @@ pub trait BlobStore: Send + Sync {
     fn read_range(&self, name: &str, range: Range<usize>) -> io::Result<Vec<u8>>;
 
     /// Creates a file, under a name that is not in use. A failed write leaves nothing behind.
-    fn write(&self, name: &str, bytes: &ChunkedBytes) -> io::Result<()>;
+    fn write(&self, name: &str, bytes: ChunkedBytes) -> io::Result<()>;
 
     /// Returns the free space on the disk that holds the files.
     fn free_bytes(&self) -> io::Result<u64>;

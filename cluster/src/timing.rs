@@ -114,6 +114,13 @@ pub const DISK_POLL_INTERVAL: Ticks = millis(250);
 pub const JOURNAL_STALL_TIMEOUT: Ticks = millis(3000);
 /// A disk is also stalled when the table has completed none of its pending writes for this long.
 pub const TABLE_STALL_TIMEOUT: Ticks = millis(15_000);
+/// And when none of a state machine's outstanding prefetches has finished for this long.
+pub const READ_STALL_TIMEOUT: Ticks = millis(5000);
+/// A data machine that has not reported for this long stalls its node, as a hung disk does.
+pub const MACHINE_STALL_TIMEOUT: Ticks = millis(3000);
+/// After this long, the node stops. It can neither checkpoint its journal nor drain that machine's
+/// queue.
+pub const MACHINE_FAILURE_TIMEOUT: Ticks = millis(120_000);
 /// A stalled disk is healthy again once it has stayed within half of both stall timeouts for this
 /// long.
 pub const DISK_RECOVERY_PERIOD: Ticks = millis(3000);
@@ -190,14 +197,21 @@ pub const LEASE_MARGIN_PERCENT: u64 = 1;
 
 /// How long a primary's writes wait to be indexed, unless a search needs them sooner.
 pub const PRIMARY_INDEXING_DELAY: Duration = Duration::from_secs(1);
-/// How long a replica's writes wait to be indexed.
-pub const REPLICA_INDEXING_DELAY: Duration = Duration::from_secs(5);
+/// A replica whose search index is current asks its primary for merged segments after this long.
+/// The interval doubles while nothing changes.
+pub const MIN_INDEX_POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// It doubles up to this.
+pub const MAX_INDEX_POLL_INTERVAL: Duration = Duration::from_secs(30);
+/// The least time between two snapshots that a replica fetches.
+pub const INDEX_FETCH_PAUSE: Duration = Duration::from_millis(100);
+/// How long a primary holds a replica's request for a newer search index.
+pub const INDEX_OFFER_WAIT: Duration = Duration::from_secs(2);
+/// How long a primary keeps the segments that it has offered to a replica which stops fetching.
+pub const INDEX_OFFER_TTL: Duration = Duration::from_secs(10);
+/// Writes wait for an indexer only while it makes progress at least this often.
+pub const INDEXING_STALL_TIMEOUT: Ticks = millis(5000);
 /// The minimum interval between two checkpoints of a search index.
 pub const MIN_INDEX_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
-/// On a busy node, the indexing of replicas pauses for this many times as long as it has worked.
-pub const REPLICA_THROTTLE_FACTOR: u32 = 19;
-/// That pause ends early once the node has had no write or search for this long.
-pub const REPLICA_THROTTLE_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A copy that has had no write for this long also rewrites search segments that have only a few
 /// deleted documents.
 pub const RECLAIM_DELAY: Duration = Duration::from_secs(5);

@@ -75,7 +75,7 @@ impl WallClock {
 /// A delayed heartbeat makes the offset look smaller than it is, and nothing makes it look larger.
 /// So the estimate is the highest sample of the current and the previous period, each
 /// [`PEER_TIMEOUT`] long.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct ClockOffsets {
     current: BTreeMap<NodeId, i128>,
     previous: BTreeMap<NodeId, i128>,

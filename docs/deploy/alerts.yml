@@ -47,6 +47,11 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations: { summary: "Slow disk syncs on {{ $labels.instance }} are delaying every write." }
+      - alert: PawlSearchIndexBehind
+        expr: pawl_search_lag_milliseconds > 60000
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "The search index of [{{ $labels.index }}][{{ $labels.shard }}] on {{ $labels.instance }} is far behind." }
       - alert: PawlUnsteady
         expr: sum(increase(pawl_raft_elections_won_total[15m])) > 5
         labels: { severity: warning }

@@ -8,7 +8,7 @@
 //!
 //! | module | purpose |
 //! | --- | --- |
-//! | `address`, `columns`, `logging`, `signals` | Small helpers. |
+//! | `address`, `columns`, `logging`, `resources`, `signals` | Small helpers. |
 //! | `tls` | TLS between nodes, for the HTTP server and for the client commands. |
 //! | `remote` | The HTTP client that the commands use to reach a cluster. |
 //! | `progress` | Progress bars. |
@@ -24,12 +24,14 @@ pub mod http;
 mod logging;
 mod progress;
 mod remote;
+mod resources;
 mod signals;
 mod tls;
 
 use std::process::ExitCode;
 
 use clap::CommandFactory;
+use tokio::runtime::Builder;
 
 pub use commands::bench::BenchResult;
 pub use remote::{Endpoint, reusable_sender};
@@ -63,7 +65,10 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     }
 
     match command {
-        Command::Node(args) => block_on(node::run(*args))??,
+        Command::Node(args) => {
+            let threads = args.threads.map_or_else(resources::default_threads, usize::from);
+            block_on_threads(threads, node::run(*args, threads))??;
+        }
         Command::Certs(args) => certs::run(&args)?,
         Command::Watch(args) => commands::watch::run(&args)?,
         Command::Status(args) => return status::run(&args),
@@ -84,7 +89,15 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 fn block_on<T>(future: impl Future<Output = T>) -> std::io::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    block_on_threads(1, future)
+}
+
+fn block_on_threads<T>(threads: usize, future: impl Future<Output = T>) -> std::io::Result<T> {
+    let mut builder = match threads {
+        1 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    let runtime = builder.worker_threads(threads).thread_name("runtime").enable_all().build()?;
     let result = runtime.block_on(future);
     // A blocking read of standard input cannot be cancelled, so waiting for it would hang.
     runtime.shutdown_background();

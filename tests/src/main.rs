@@ -116,6 +116,23 @@ enum Command {
         #[arg(long, default_value_t = 1000)]
         shards: u32,
     },
+    /// Measure the cost of creating and deleting an index, among few indices and among many
+    Indices {
+        #[arg(long, default_value_t = 2000)]
+        count: usize,
+    },
+    /// Measure how one node's work is spread over its threads
+    Threads {
+        #[arg(long, default_value_t = 8)]
+        threads: u16,
+    },
+    /// Measure how long searches wait during bulks at full speed, and after a failover
+    Indexing {
+        #[arg(long, default_value_t = 180)]
+        seconds: u64,
+        #[arg(long, default_value_t = 3)]
+        shards: u32,
+    },
     /// Measure throughput with ten times the usual connections
     Overload,
     /// Measure single writes with TLS and a password, and without
@@ -213,7 +230,11 @@ fn main() -> anyhow::Result<ExitCode> {
     let program = std::env::current_exe()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
 
-    match Command::parse() {
+    let command = Command::parse();
+    if !matches!(command, Command::Chaos { .. }) {
+        pawl_tests::process::share_cores();
+    }
+    match command {
         Command::Sim { workload, seed, seeds, jobs, max_failures, replay } => {
             let jobs = jobs.unwrap_or(std::thread::available_parallelism()?.get());
             sim::run_seeds(workload, seed..seed + seeds, jobs, max_failures, replay).map(drop)
@@ -238,6 +259,11 @@ fn main() -> anyhow::Result<ExitCode> {
             runtime.block_on(bench::overwrites(&program, documents, minutes))
         }
         Command::Idle { shards } => runtime.block_on(bench::idle(&program, shards)),
+        Command::Indices { count } => runtime.block_on(bench::indices(&program, count)),
+        Command::Threads { threads } => runtime.block_on(bench::threads(&program, threads)),
+        Command::Indexing { seconds, shards } => {
+            runtime.block_on(bench::indexing(&program, Duration::from_secs(seconds), shards))
+        }
         Command::Overload => runtime.block_on(bench::overload(&program)),
         Command::Security => runtime.block_on(bench::security(&program)),
         Command::Backups { documents } => runtime.block_on(bench::backup(&program, documents)),

@@ -1,10 +1,11 @@
 //! A cluster of real node processes, on the loopback interface and in a temporary directory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, read_dir, read_to_string};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -19,6 +20,14 @@ use crate::secrets::{PASSWORD, Secrets};
 
 /// How long a test waits before it considers something stuck. No test asserts on this duration.
 pub const TEST_TIMEOUT: Duration = Duration::from_secs(90);
+
+static SHARES_CORES: AtomicBool = AtomicBool::new(false);
+
+/// Has the nodes of each cluster divide the machine's cores, as those of `pawl dev` do. Otherwise
+/// each plans for four, and so has two data machines. `PAWL_THREADS` overrides both.
+pub fn share_cores() {
+    SHARES_CORES.store(true, Ordering::Relaxed);
+}
 
 /// Returns a free port that no other test in this process has been given.
 ///
@@ -181,6 +190,14 @@ impl Cluster {
         }
         command.args(self.secrets.iter().flat_map(Secrets::flags));
 
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = if SHARES_CORES.load(Ordering::Relaxed) {
+            (cores / self.initial_nodes).max(1)
+        } else {
+            4
+        };
+        command.env("PAWL_THREADS", std::env::var("PAWL_THREADS").unwrap_or(threads.to_string()));
+
         // With `--supervised`, a node exits when this pipe closes, so it cannot outlive the test.
         command.stdin(Stdio::piped());
         command
@@ -286,12 +303,23 @@ impl Cluster {
 
     /// The CPU time of a node's threads, or zero if `/proc` does not report it.
     pub fn cpu_time(&self, number: usize) -> Duration {
+        self.thread_times(number).into_values().map(|(_, time)| time).sum()
+    }
+
+    /// The name and the CPU time of each of a node's threads, by its path in `/proc`.
+    pub fn thread_times(&self, number: usize) -> BTreeMap<PathBuf, (String, Duration)> {
         let threads = self.pid(number).and_then(|it| read_dir(format!("/proc/{it}/task")).ok());
-        let nanos = threads.into_iter().flatten().filter_map(|thread| {
-            let schedstat = read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
-            schedstat.split_whitespace().next()?.parse::<u64>().ok()
-        });
-        Duration::from_nanos(nanos.sum())
+        let measure = |path: PathBuf| {
+            let name = read_to_string(path.join("comm")).ok()?.trim().to_owned();
+            let nanos = read_to_string(path.join("schedstat"))
+                .ok()?
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()?;
+            Some((path, (name, Duration::from_nanos(nanos))))
+        };
+        threads.into_iter().flatten().filter_map(|thread| measure(thread.ok()?.path())).collect()
     }
 
     /// A node's data directory.

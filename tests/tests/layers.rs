@@ -37,7 +37,7 @@ const LAYERS: [Layers; 5] = [
     Layers {
         source: "node/src",
         parent: &[],
-        order: "address columns logging signals tls remote progress http cli commands",
+        order: "address columns logging resources signals tls remote progress http cli commands",
     },
     HTTP,
     Layers {

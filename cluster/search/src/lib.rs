@@ -74,8 +74,9 @@ pub mod tokens;
 pub use aggregation::Aggregations;
 pub use error::{Error, Result};
 pub use index::{
-    BuildResult, ChunkedBytes, FORMAT_VERSION, IndexCheckpoint, IndexSnapshot, LogCoverage,
-    RandomAccessFile, Segment, SegmentCache, SegmentMerge, build, build_without_new_fields,
+    BuildResult, ChunkStore, ChunkedBytes, FORMAT_VERSION, IndexCheckpoint, IndexSnapshot,
+    LogCoverage, MergeLimits, RandomAccessFile, Segment, SegmentCache, SegmentMerge, build,
+    build_without_new_fields,
 };
 pub use json::legacy_boolean;
 pub use mapping::{

@@ -95,9 +95,5 @@ pub const MAX_BUCKETS: usize = 65_535;
 /// The number of buckets that one partition may collect before it selects the top ones.
 pub const MAX_COLLECTED_BUCKETS: usize = 500_000;
 
-/// The total size of the sort values of one partition's hits. Also the total size of the bucket
-/// keys of one aggregation in one segment.
+/// The total size of the sort values of one partition's hits.
 pub const MAX_VALUE_BYTES: usize = 64 << 20;
-
-/// Segments are not merged beyond this size, since a merge holds its result in memory.
-pub const MAX_MERGED_SEGMENT_BYTES: usize = 32 << 20;

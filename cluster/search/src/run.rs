@@ -71,8 +71,9 @@ impl SearchExecution<'_> {
         let needs_all = |total: u64| visits_all || (count_limit > 0 && total <= count_limit);
 
         let snapshot = searcher.snapshot;
-        let mut top_hits =
-            TopHits::new(&keys, size, self.after, with_scores).collapsed_by(self.collapse);
+        let mut top_hits = TopHits::new(&keys, size, self.after, with_scores)
+            .collapsed_by(self.collapse)
+            .within_memory(searcher.spec.max_memory_bytes);
         let mut total = 0;
         let mut docs = Vec::new();
         let mut scores = new_scores();

@@ -9,9 +9,6 @@ use bytes::Bytes;
 use pawl_proto::Scalar;
 use pawl_proto::scalar::Value;
 
-use crate::limits::MAX_VALUE_BYTES;
-use crate::{Error, Result};
-
 pub(crate) const MISSING: Scalar = Scalar { value: None };
 
 pub(crate) fn integer(number: i128) -> Scalar {
@@ -25,16 +22,6 @@ pub(crate) fn real(number: f64) -> Scalar {
 
 pub(crate) fn bytes(bytes: &[u8]) -> Scalar {
     Scalar { value: Some(Value::Bytes(Bytes::copy_from_slice(bytes))) }
-}
-
-/// Fails if `bytes` exceeds [`MAX_VALUE_BYTES`]. `what` names the values in the error.
-pub(crate) fn check_size_limit(bytes: usize, what: &str) -> Result<()> {
-    if bytes > MAX_VALUE_BYTES {
-        return Err(Error::illegal(format!(
-            "the {what} of a shard exceed the limit of {MAX_VALUE_BYTES} bytes"
-        )));
-    }
-    Ok(())
 }
 
 pub(crate) fn as_integer(scalar: &Scalar) -> Option<i128> {

@@ -19,10 +19,11 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 pub(crate) use self::damage::FakeDiskFile;
+use crate::index::TestChunks;
 use crate::index::document_key;
 use crate::{
-    BuildResult, ChunkedBytes, IndexSnapshot, Mapping, ParsedSearch, SearchSettings, Segment,
-    SegmentCache, SegmentMerge, build, scalar,
+    BuildResult, ChunkedBytes, IndexSnapshot, Mapping, MergeLimits, ParsedSearch, SearchSettings,
+    Segment, SegmentCache, SegmentMerge, build, scalar,
 };
 
 #[derive(Default)]
@@ -47,7 +48,7 @@ impl TestPartition {
         )
     }
 
-    fn segment(&mut self, bytes: ChunkedBytes) -> Segment {
+    fn segment(&mut self, bytes: ChunkedBytes) -> Arc<Segment> {
         let file = Arc::new(FakeDiskFile::new(&bytes));
         self.writes += 1;
         self.files.push(file.clone());
@@ -57,6 +58,7 @@ impl TestPartition {
             self.cache.get_or_insert_with(|| SegmentCache::new(1 << 20)),
         )
         .unwrap()
+        .into()
     }
 
     /// Changes the documents without updating the snapshot, and returns their keys. A null is a
@@ -125,9 +127,11 @@ impl TestPartition {
         let reclaim = || self.snapshot.singleton_merges().find(|it| it.has_deletes_above(33));
         self.merge = self
             .snapshot
-            .next_merge()
+            .next_merge(MergeLimits { bytes: 32 << 20, documents: 1 << 20 }, &[])
             .or_else(reclaim)
-            .map(|merge| (merge.clone(), merge.run().unwrap()));
+            .map(|merge| {
+                (merge.clone(), merge.run(Some(&(Arc::new(TestChunks(700, false)) as _))).unwrap())
+            });
     }
 
     fn search(

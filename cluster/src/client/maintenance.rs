@@ -101,24 +101,31 @@ impl Client {
         errors.max_by_key(|error| matches!(error, SearchError::Rejected(_))).map_or(Ok(()), Err)
     }
 
+    /// Sends a request about a partition to the search service of one node.
+    pub(crate) async fn ask_search_service(
+        &self,
+        node: NodeId,
+        partition: PartitionId,
+        phase: Phase,
+        timeout: Duration,
+    ) -> Option<SearchResult> {
+        let deadline = Deadline::after(timeout);
+        self.maintain(partition, ServedBy::Node(node), phase, Freshness::Default, deadline)
+            .await
+            .ok()
+    }
+
     async fn ask_nodes(
         &self,
         nodes: BTreeSet<NodeId>,
         phase: Phase,
         timeout: Duration,
     ) -> BTreeMap<NodeId, SearchResult> {
-        let deadline = Deadline::after(timeout);
         let phase = &phase;
         let ask = |node| async move {
-            let served_by = ServedBy::Node(node);
-            let result = self.maintain(
-                PartitionId::default(),
-                served_by,
-                phase.clone(),
-                Freshness::Default,
-                deadline,
-            );
-            Some((node, result.await.ok()?))
+            let result =
+                self.ask_search_service(node, PartitionId::default(), phase.clone(), timeout);
+            Some((node, result.await?))
         };
         futures::future::join_all(nodes.into_iter().map(ask)).await.into_iter().flatten().collect()
     }
@@ -143,7 +150,7 @@ impl Client {
             operations: vec![Operation { action, ..Operation::default() }],
             served_by,
             active_copies: 1,
-            reservation: self.new_reservation(),
+            reservation: Default::default(),
             opaque_id: self.opaque_id(),
         };
         let failure = match self.0.inbox.call(Call::Execute(batch, deadline.ticks())).await {

@@ -55,6 +55,7 @@ pub use transactions::{TransactionError, TransactionRequest, TransactionResponse
 use crate::counters::Counters;
 use crate::env::{Call, Inbox, MemoryReservation, RequestFailure, reservation};
 use crate::host::Workers;
+use crate::limits::Sizes;
 use crate::metadata::Catalog;
 use crate::timing::Ticks;
 use crate::wall_clock::WallClock;
@@ -67,7 +68,8 @@ struct Shared {
     workers: Arc<dyn Workers>,
     counters: Arc<Counters>,
     rng: Mutex<Xoshiro256PlusPlus>,
-    memory_pool: reservation::MemoryPool,
+    sizes: Sizes,
+    memory_pool: Arc<reservation::MemoryPool>,
     /// The latest batch of transactions that a shard has reported as applied.
     last_batch: watch::Sender<BatchId>,
     commit_watches: commit_watch::CommitWatches,
@@ -78,6 +80,7 @@ struct Shared {
 pub struct Client(Arc<Shared>, Option<Arc<Requester>>);
 
 impl Client {
+    #[allow(clippy::too_many_arguments, reason = "each is a separate part of the node")]
     pub(crate) fn new(
         node_info: NodeInfo,
         inbox: Inbox,
@@ -85,10 +88,11 @@ impl Client {
         clock: WallClock,
         workers: Arc<dyn Workers>,
         counters: Arc<Counters>,
+        sizes: Sizes,
         seed: u64,
     ) -> Self {
         let rng = Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed));
-        let memory_pool = Default::default();
+        let memory_pool = reservation::MemoryPool::new(&sizes);
         Self(
             Arc::new(Shared {
                 node_info,
@@ -98,6 +102,7 @@ impl Client {
                 workers,
                 counters,
                 rng,
+                sizes,
                 memory_pool,
                 last_batch: watch::Sender::default(),
                 commit_watches: Default::default(),
@@ -114,6 +119,11 @@ impl Client {
     /// The local node's identity and addresses.
     pub fn node_info(&self) -> &NodeInfo {
         &self.0.node_info
+    }
+
+    /// The limits that depend on the local node's memory.
+    pub fn sizes(&self) -> &Sizes {
+        &self.0.sizes
     }
 
     /// The local node's counters.

@@ -145,6 +145,11 @@ pub(crate) fn status(consensus: &Consensus, env: &Env) -> ClusterStatus {
     ClusterStatus {
         stalled: running.iter().copied().filter(|node| env.peers.is_disk_stalled(*node)).collect(),
         faults: faults.map(|fault| (fault.copy, fault.kind())).collect(),
+        lagging_indices: running
+            .iter()
+            .flat_map(|it| env.peers.lagging_indices(*it))
+            .copied()
+            .collect(),
         running,
         leader: consensus.leader().map(|leader| leader.node),
         voters: consensus.voters(),

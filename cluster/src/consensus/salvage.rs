@@ -119,7 +119,8 @@ pub(crate) fn salvage_catalog(
 
     let survivors = catalog.members.values().map(|member| member.info.name.clone()).collect();
     let mut report = SalvageReport { survivors, ..SalvageReport::default() };
-    for index in catalog.indices.values_mut() {
+    for id in catalog.index_ids() {
+        let index = catalog.index_mut(id).expect("the index was just listed");
         for (number, shard) in index.shards.iter_mut().enumerate() {
             keep_survivors(shard);
 
@@ -165,8 +166,7 @@ fn replace_lost_sequencer(catalog: &mut Catalog, me: NodeId) {
     }
     if catalog.shard(PartitionId::SEQUENCER).is_some_and(|shard| shard.in_sync.is_empty()) {
         let copy = catalog.new_placement(me);
-        for shard in
-            catalog.indices.get_mut(&IndexId::SEQUENCER).into_iter().flat_map(|it| &mut it.shards)
+        for shard in catalog.index_mut(IndexId::SEQUENCER).into_iter().flat_map(|it| &mut it.shards)
         {
             shard.assigned = vec![copy];
             shard.in_sync = vec![copy];

@@ -8,6 +8,7 @@
 mod contention;
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use prometheus::{Histogram, HistogramOpts};
 
@@ -137,6 +138,12 @@ counters! {
     IndicesResumed => "search.indices_resumed",
     /// Documents added to a search index on this node.
     DocumentsIndexed => "search.documents_indexed",
+    /// Segments that replicas on this node fetched from their primaries.
+    SegmentsFetched => "search.segments_fetched",
+    /// Times that a copy on this node compared its whole search index with its rows.
+    IndexScans => "search.scans",
+    /// Ticks of 50 ms in which a primary on this node held writes back for its search index.
+    ThrottledTicks => "search.throttled_ticks",
     /// Merges of search index segments.
     SegmentsMerged => "search.merges",
     /// Search files that failed a checksum and were rebuilt from the table.
@@ -161,6 +168,8 @@ counters! {
     JournalFilesRepaired => "journal.files_repaired",
     /// Times that the table flushed its memory buffer to files.
     TableFlushes => "table.flushes",
+    /// Reads of the table that had to wait for a worker, because their blocks were not in memory.
+    Prefetches => "table.prefetches",
     /// Merges of the table's sorted runs.
     TableMerges => "table.merges",
     /// Times that a table merge was postponed for lack of disk space.
@@ -183,6 +192,19 @@ counters! {
     WritesOutOfSpace => "disk.writes_out_of_space",
     /// Times that this node found its disk slow or hung.
     DiskStalls => "disk.stalls",
+
+    /// Times that a data machine of this node stopped taking turns.
+    MachineStalls => "threads.machine_stalls",
+    /// Times that a request or a peer's message waited because a state machine's queue was full.
+    InboxWaits => "threads.inbox_waits",
+    /// Times that a thread waited for the lock of the table's memory buffer.
+    MemtableLockWaits => "threads.memtable_lock_waits",
+    /// Times that a thread waited for a lock of the table's caches or its list of files.
+    CacheLockWaits => "threads.cache_lock_waits",
+    /// Times that a thread waited for the lock of the connections to peers.
+    LinkLockWaits => "threads.link_lock_waits",
+    /// Times that a thread waited for a lock of the search service.
+    SearchLockWaits => "threads.search_lock_waits",
 }
 
 /// A value for each [`Counter`], shared by a node's tasks.
@@ -232,5 +254,38 @@ impl Counters {
 
     pub(crate) fn increment(&self, counter: Counter) {
         self.add(counter, 1);
+    }
+
+    /// Takes a lock, and increments `waits` if another thread holds it. Poisoning can be ignored,
+    /// because a panic ends the process.
+    pub(crate) fn lock<'a, T>(&self, mutex: &'a Mutex<T>, waits: Counter) -> MutexGuard<'a, T> {
+        mutex.try_lock().ok().unwrap_or_else(|| {
+            self.increment(waits);
+            mutex.lock().unwrap_or_else(PoisonError::into_inner)
+        })
+    }
+
+    /// Like [`Self::lock`], for reading.
+    pub(crate) fn read<'a, T>(
+        &self,
+        lock: &'a RwLock<T>,
+        waits: Counter,
+    ) -> RwLockReadGuard<'a, T> {
+        lock.try_read().ok().unwrap_or_else(|| {
+            self.increment(waits);
+            lock.read().unwrap_or_else(PoisonError::into_inner)
+        })
+    }
+
+    /// Like [`Self::lock`], for writing.
+    pub(crate) fn write<'a, T>(
+        &self,
+        lock: &'a RwLock<T>,
+        waits: Counter,
+    ) -> RwLockWriteGuard<'a, T> {
+        lock.try_write().ok().unwrap_or_else(|| {
+            self.increment(waits);
+            lock.write().unwrap_or_else(PoisonError::into_inner)
+        })
     }
 }

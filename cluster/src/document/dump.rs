@@ -120,7 +120,7 @@ mod tests {
     use super::*;
     use crate::log::{Log, LoggedEntry};
 
-    type Rows = BTreeMap<Bytes, Bytes>;
+    type Rows = imbl::OrdMap<Bytes, Bytes>;
 
     fn put(rows: &mut Rows, key: Bytes, value: Option<Bytes>) {
         match value {

@@ -142,6 +142,8 @@ pub(crate) struct OperationContext<'a> {
     /// The partition's retention clock, which dates tombstones and idempotency records.
     pub retention_ms: u64,
     pub kind: PartitionKind,
+    /// The largest source that this node has the memory for.
+    pub max_source_bytes: usize,
     pub scripts: &'a mut ScriptCache,
     pub inputs: ScriptInputs,
     /// The work done so far in this turn, measured in script steps. Execution adds to it.
@@ -213,6 +215,24 @@ pub(crate) fn accessed_documents(operation: &Operation) -> Vec<(Bytes, bool)> {
     }
 }
 
+/// Returns the keys of the rows that an operation will probably read, so that they can be
+/// prefetched together.
+pub(crate) fn likely_rows(operation: &Operation) -> Vec<Bytes> {
+    if let Some(transaction) = as_transaction(operation) {
+        let items = transaction.items.iter().filter(|it| key::is_within_limits(&it.operation));
+        let rows = items.flat_map(|item| transaction::needed_rows(transaction, item));
+        return rows.map(|row| row.key).collect();
+    }
+
+    let Operation { doc_type, id, fence, idempotency, .. } = operation;
+    let mut keys: Vec<Bytes> = accessed_documents(operation).into_iter().map(|it| it.0).collect();
+    if key::is_within_limits(operation) {
+        keys.extend(fence.map(|_| key::fence(doc_type, id)));
+        keys.extend(idempotency.iter().map(|it| key::idempotency_record(doc_type, id, &it.key)));
+    }
+    keys
+}
+
 /// Returns the search, if `operations` consists of a single search.
 pub(crate) fn as_search(operations: &[Operation]) -> Option<&Search> {
     if let [Operation { action: Some(Action::Search(search)), .. }] = operations {
@@ -280,11 +300,12 @@ pub(crate) fn execute(
     }
 
     let mut result = if is_read(operation) {
-        context.counters.increment(Counter::Reads);
-        ExecResult::from_outcome(match operation.action {
+        let outcome = match operation.action {
             Some(Action::Check(check)) => check::execute(operation, check, overlay, context)?,
             _ => read(operation, overlay)?,
-        })
+        };
+        context.counters.increment(Counter::Reads);
+        ExecResult::from_outcome(outcome)
     } else {
         let result = match &operation.idempotency {
             Some(idempotency) => idempotency::write_once(operation, idempotency, overlay, context)?,

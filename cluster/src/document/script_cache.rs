@@ -3,8 +3,6 @@
 use lru::LruCache;
 use pawl_script::{Phase, Script, ScriptError, panic_guard};
 
-use crate::limits::SCRIPT_CACHE_BYTES;
-
 /// The cache's own memory overhead for each script.
 const SLOT_OVERHEAD_BYTES: usize = 256;
 
@@ -12,15 +10,14 @@ const SLOT_OVERHEAD_BYTES: usize = 256;
 pub(crate) struct ScriptCache {
     cache: LruCache<String, Script>,
     bytes: usize,
-}
-
-impl Default for ScriptCache {
-    fn default() -> Self {
-        Self { cache: LruCache::unbounded(), bytes: 0 }
-    }
+    max_bytes: usize,
 }
 
 impl ScriptCache {
+    pub fn new(max_bytes: usize) -> Self {
+        Self { cache: LruCache::unbounded(), bytes: 0, max_bytes }
+    }
+
     /// Returns the compiled script. On a cache miss, compiles it and adds the cost to `steps`.
     pub(super) fn compile(
         &mut self,
@@ -29,7 +26,7 @@ impl ScriptCache {
     ) -> Result<&Script, ScriptError> {
         // Evict before the lookup, because the result borrows the cache. The cache can therefore
         // exceed its limit by one script.
-        while self.bytes > SCRIPT_CACHE_BYTES
+        while self.bytes > self.max_bytes
             && let Some((_, oldest)) = self.cache.pop_lru()
         {
             self.bytes -= SLOT_OVERHEAD_BYTES + oldest.size_bytes();
@@ -50,7 +47,7 @@ mod tests {
 
     #[test]
     fn a_script_is_compiled_once_until_larger_ones_evict_it() {
-        let mut scripts = ScriptCache::default();
+        let mut scripts = ScriptCache::new(1 << 20);
         let mut is_compiled = |source: &str| {
             let mut steps = 0;
             scripts.compile(source, &mut steps).unwrap();

@@ -142,7 +142,7 @@ impl Write<'_> {
         context: &mut OperationContext<'_>,
     ) -> Result<ExecResult, Reason> {
         let was_live = self.live().is_some();
-        let max_bytes = context.kind.max_source_bytes();
+        let max_bytes = context.kind.max_source_bytes().min(context.max_source_bytes);
         let (effect, source) = match intent {
             WriteIntent::Noop => {
                 return Ok(ExecResult::from_outcome(self.written(Effect::Noop, self.live())));

@@ -1,101 +1,121 @@
-//! Starts the disk workers, and connects them to the driver.
+//! Starts the disk workers, and connects them to the state machines.
 
 use std::io;
 use std::sync::Arc;
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::sync::{mpsc, watch};
+use futures::{FutureExt, TryFutureExt};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::{Mutex, watch};
 
-use crate::counters::Counters;
-use crate::env::DiskJobs;
+use crate::env::{DiskJobs, Inbox, Input, NodeContext};
 use crate::host::Workers;
-use crate::limits::Sizes;
 use crate::storage::{
-    self, DiskEvent, Journal, JournalJob, Maintenance, MaintenanceJob, StorageError, Table,
-    TableJob,
+    self, Journal, JournalJob, MachineId, Maintenance, MaintenanceJob, PrefetchJob, StorageError,
+    StoreOwners, TableJob, TableWorker,
 };
 use crate::timing::{DISK_POLL_INTERVAL, Ticks};
 
-/// The queues to and from the disk workers. The channels are unbounded, because the state machine
-/// limits its outstanding jobs.
+/// A disk serves several reads at once, so there are this many readers for each core.
+const READERS_PER_CORE: usize = 4;
+const MAX_READERS: usize = 32;
+
+/// The queues to the disk workers. They are unbounded, because each machine limits its outstanding
+/// jobs.
 pub(super) struct DiskWorkers {
-    journal: mpsc::UnboundedSender<JournalJob>,
-    table: mpsc::UnboundedSender<TableJob>,
-    maintenance: mpsc::UnboundedSender<MaintenanceJob>,
+    journal: UnboundedSender<(MachineId, JournalJob)>,
+    table: UnboundedSender<(MachineId, TableJob)>,
+    prefetches: UnboundedSender<(MachineId, PrefetchJob)>,
+    maintenance: UnboundedSender<MaintenanceJob>,
     timer: watch::Sender<Ticks>,
-    pub events: mpsc::UnboundedReceiver<storage::Result<DiskEvent>>,
 }
 
 impl DiskWorkers {
+    /// Starts the workers. One that fails sends its error to `failures`.
     pub fn start(
         journal: Journal,
-        table: Arc<Table>,
-        sizes: Sizes,
-        counters: Arc<Counters>,
+        owners: StoreOwners,
+        node: &NodeContext,
+        inbox: &Inbox,
+        failures: &UnboundedSender<StorageError>,
         workers: &dyn Workers,
     ) -> storage::Result<Self> {
-        let (sender, events) = mpsc::unbounded_channel();
+        let NodeContext { table, counters, .. } = node;
         let reporter = || {
-            let sender = sender.clone();
-            move |event| drop(sender.send(Ok(event)))
+            let inbox = inbox.clone();
+            move |machine, event| inbox.notify(machine, Input::Disk(event))
         };
+        let control_reporter = || {
+            let report = reporter();
+            move |event| report(MachineId::CONTROL, event)
+        };
+
         // The node cannot run without any of its workers. So a worker that ends, even without an
         // error, reports a failure that stops the node.
-        let spawn = |name: &'static str, work: BoxFuture<'static, io::Result<()>>| {
-            let sender = sender.clone();
-            let report_end = move |result: io::Result<()>| {
-                let error = result
-                    .err()
-                    .unwrap_or(io::Error::other(format!("the {name} worker has ended")));
-                sender.send(Err(StorageError::Io(error))).ok();
+        let spawn = |name: &'static str, work: BoxFuture<'static, storage::Result<()>>| {
+            let failures = failures.clone();
+            let report_end = move |result: storage::Result<()>| {
+                let ended = || io::Error::other(format!("the {name} worker has ended")).into();
+                failures.send(result.err().unwrap_or_else(ended)).ok();
             };
             workers.spawn(name, work.map(report_end).boxed())
         };
+
         let timer = watch::Sender::default();
         let files = journal.files();
-
-        let (journal_jobs, jobs) = mpsc::unbounded_channel();
+        let (journal_jobs, jobs) = unbounded_channel();
         let work =
             storage::run_journal(journal, jobs, timer.subscribe(), counters.clone(), reporter());
-        spawn("journal", work.boxed())?;
+        spawn("journal", work.err_into().boxed())?;
 
-        let (table_jobs, jobs) = mpsc::unbounded_channel();
-        let work = storage::run_table(
-            table.clone(),
-            jobs,
-            timer.subscribe(),
-            counters.clone(),
-            reporter(),
-        );
-        spawn("table", work.boxed())?;
+        let (flusher, requests) = unbounded_channel();
+        spawn("flush", storage::run_flushes(table.clone(), requests).map(Ok).boxed())?;
+        let (table_jobs, jobs) = unbounded_channel();
 
-        let (maintenance_jobs, jobs) = mpsc::unbounded_channel();
+        let worker =
+            TableWorker::new(table.clone(), owners, jobs, flusher, timer.subscribe(), reporter());
+        spawn("table", worker.run().err_into().boxed())?;
+
+        let (prefetches, jobs) = unbounded_channel();
+        let readers = MAX_READERS.min(READERS_PER_CORE * workers.cores());
+        for jobs in std::iter::repeat_n(Arc::new(Mutex::new(jobs)), readers) {
+            spawn("read", storage::run_prefetches(jobs, reporter()).boxed())?;
+        }
+
+        let (maintenance_jobs, jobs) = unbounded_channel();
+        let scrub_pause = Ticks::at_least(node.sizes.scrub_pause);
         let maintenance =
-            Maintenance::new(files.clone(), table, Ticks::at_least(sizes.scrub_pause), counters);
-        spawn("maintenance", maintenance.run(jobs, timer.subscribe(), reporter()).boxed())?;
+            Maintenance::new(files.clone(), table.clone(), scrub_pause, counters.clone());
+        let work = maintenance.run(jobs, timer.subscribe(), control_reporter());
+        spawn("maintenance", work.err_into().boxed())?;
 
-        spawn("space", storage::watch_space(files, timer.subscribe(), reporter()).boxed())?;
+        let work = storage::watch_space(files, timer.subscribe(), control_reporter());
+        spawn("space", work.err_into().boxed())?;
         Ok(Self {
             journal: journal_jobs,
             table: table_jobs,
+            prefetches,
             maintenance: maintenance_jobs,
             timer,
-            events,
         })
     }
 
-    /// Queues one turn's jobs. Send errors are ignored: a worker whose queue is closed has failed,
-    /// and its error is already on the way to the driver.
-    pub fn submit(&self, jobs: DiskJobs) {
-        jobs.journal.into_iter().for_each(|job| drop(self.journal.send(job)));
-        jobs.table.into_iter().for_each(|job| drop(self.table.send(job)));
+    /// Queues one turn's journal jobs. Send errors are ignored: a worker whose queue is closed has
+    /// failed, and its error is already on the way to the engine.
+    pub fn submit_journal_jobs(&self, machine: MachineId, jobs: &mut DiskJobs) {
+        jobs.journal.drain(..).for_each(|job| drop(self.journal.send((machine, job))));
+    }
+
+    /// Likewise for all other jobs.
+    pub fn submit_other_jobs(&self, machine: MachineId, jobs: DiskJobs) {
+        jobs.table.into_iter().for_each(|job| drop(self.table.send((machine, job))));
+        jobs.prefetches.into_iter().for_each(|job| drop(self.prefetches.send((machine, job))));
         jobs.maintenance.into_iter().for_each(|job| drop(self.maintenance.send(job)));
     }
 
     pub fn tick(&self, now: Ticks) {
         if now.is_multiple_of(DISK_POLL_INTERVAL) {
-            self.timer.send_replace(now);
+            self.timer.send_if_modified(|last| std::mem::replace(last, now) != now);
         }
     }
 }

@@ -1,7 +1,7 @@
-//! Starts a node, and connects its state machine to the host.
+//! Starts a node, and connects its state machines to the host.
 //!
-//! The [`Machine`] makes every decision, but has no clock, socket or thread of its own. The engine
-//! supplies them from a [`Host`], which is either the operating system or the simulator.
+//! The [machines](crate::machine) make every decision, but have no clock, socket or thread of their
+//! own. The engine supplies them from a [`Host`], which is either the operating system or the simulator.
 //!
 //! # Startup
 //!
@@ -9,25 +9,28 @@
 //!    and makes it durable, before any peer can hear of it.
 //! 2. If the node has no Raft log, [`Engine::run`] first runs discovery, which decides whether to
 //!    bootstrap a cluster or to join one.
-//! 3. It starts the search service, the disk workers and the transport, and hands them to the
-//!    [`Driver`], which runs the state machine until the node stops.
+//! 3. It starts the search service, the disk workers and the transport, and then a [`Driver`]
+//!    for each machine, which runs it until the node stops.
 //!
 //! Nothing has to be flushed at shutdown. Everything that was acknowledged is in the journal, so
 //! a restart after a clean stop takes the same path as one after a crash.
 //!
 //! | module          | contents                                               |
 //! | --------------- | ------------------------------------------------------ |
-//! | [`driver`]      | The event loop around the state machine.               |
+//! | [`driver`]      | The event loop around a state machine.                 |
+//! | [`outputs`]     | Carries out the machines' effects.                     |
 //! | [`disk`]        | Starts the disk workers, and holds their queues.       |
 //! | [`mod@salvage`] | The offline rewrite of the journal for `pawl salvage`. |
 
 mod disk;
 mod driver;
+mod outputs;
 mod salvage;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 
+use futures::FutureExt;
 use pawl_proto::{ClusterId, Frame, Incarnation, NodeId, NodeIdentity, NodeInfo, record};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -38,17 +41,20 @@ pub use salvage::salvage;
 
 use self::disk::DiskWorkers;
 use self::driver::Driver;
+use self::outputs::Outputs;
 use crate::client::Client;
 use crate::config::Config;
 use crate::consensus::BootstrapConfig;
 use crate::counters::Counters;
-use crate::env::{Env, Inbox, InboxMessage};
+use crate::env::{Env, Inbox, InboxReceiver, MachineLayout, NodeContext};
 use crate::host::{BlobStore, Clock, Host, Listener, Network, Workers};
 use crate::indexing::{ProcessProbe, SearchService};
-use crate::machine::{InitialState, Machine};
+use crate::machine::{ControlMachine, DataMachine, InitialState};
 use crate::metadata::Catalog;
 use crate::replication::RecoveredState;
-use crate::storage::{self, Journal, OnGap, Replay, StorageError, Table, is_out_of_space};
+use crate::storage::{
+    self, Journal, MachineId, OnGap, Replay, StorageError, StoreOwners, Table, is_out_of_space,
+};
 use crate::timing::{START_RETRY_INTERVAL, Ticks};
 use crate::transport::{self, AddressBook, ClusterConflict, Discovery, Transport};
 use crate::wall_clock::{PeerClocks, WallClock};
@@ -73,6 +79,9 @@ pub enum HaltReason {
     /// The cluster knows of a later incarnation of this node. The next start chooses a higher one.
     #[error("the journal has lost the node's latest incarnation, so the node must restart")]
     OutdatedIncarnation,
+    /// A data machine has not taken a turn for minutes, which only a bug can cause.
+    #[error("a data machine has stopped responding")]
+    StuckMachine,
     /// This node bootstrapped a new cluster when it should have replaced a member of an existing
     /// one, to which the named node belongs. The new cluster holds no client data, so this node can
     /// set its data aside and join the existing one.
@@ -108,13 +117,14 @@ pub struct Engine {
     listener: Box<dyn Listener>,
     clock: Arc<dyn Clock>,
     table: Arc<Table>,
+    store_owners: StoreOwners,
     blob_store: Arc<dyn BlobStore>,
     workers: Arc<dyn Workers>,
     client: Client,
     rng: Xoshiro256PlusPlus,
     counters: Arc<Counters>,
     inbox: Inbox,
-    inbox_receiver: mpsc::Receiver<InboxMessage>,
+    receivers: Vec<InboxReceiver>,
     catalog: watch::Sender<Arc<Catalog>>,
     peer_clocks: watch::Sender<PeerClocks>,
     process_probe: Option<ProcessProbe>,
@@ -168,7 +178,8 @@ impl Engine {
         };
         append(&mut journal, record::Kind::Identity(identity), clock.as_ref()).await?;
 
-        let (inbox, inbox_receiver) = Inbox::new();
+        let (inbox, receivers) =
+            Inbox::new(MachineLayout::new(config.data_machines), counters.clone());
         let catalog = watch::Sender::default();
         let peer_clocks = watch::Sender::default();
         let client = Client::new(
@@ -178,6 +189,7 @@ impl Engine {
             WallClock::new(clock.clone(), peer_clocks.subscribe()),
             workers.clone(),
             counters.clone(),
+            config.sizes,
             rng.random(),
         );
         let engine = Self {
@@ -188,6 +200,7 @@ impl Engine {
             network,
             listener,
             clock,
+            store_owners: StoreOwners::new(&table)?,
             table,
             blob_store,
             workers,
@@ -195,7 +208,7 @@ impl Engine {
             rng,
             counters,
             inbox,
-            inbox_receiver,
+            receivers,
             catalog,
             peer_clocks,
             process_probe: None,
@@ -256,52 +269,93 @@ impl Engine {
             }
         }
 
-        let sizes = self.config.sizes;
-        let me = (self.node_info.id, self.node_info.incarnation);
-        let env = Env::new(me, self.rng.random(), sizes, self.table.clone(), self.counters.clone());
-        let stores =
-            self.recovered.copies.values().filter(|it| it.is_complete()).map(|it| it.store());
-        let table = self.table.clone();
+        let node = NodeContext {
+            me: self.node_info.id,
+            incarnation: self.node_info.incarnation,
+            layout: MachineLayout::new(self.config.data_machines),
+            index_threads: self.config.sizes.parallelism(self.workers.cores()),
+            sizes: self.config.sizes,
+            budgets: Arc::default(),
+            table: self.table,
+            counters: self.counters,
+        };
         let workers = self.workers.as_ref();
+        let transport =
+            Transport::new(&node, self.network.clone(), address_book.clone(), self.inbox.clone());
+        let transport = Arc::new(transport);
+        let stores = self.recovered.copies.values().filter(|it| it.is_complete());
         let search_service = SearchService::start(
             self.client,
-            table,
+            &node,
+            self.inbox.clone(),
+            transport.clone(),
             self.blob_store,
-            sizes,
-            workers,
-            &stores.collect(),
+            &stores.map(|it| it.store()).collect(),
             self.process_probe,
         )
         .map_err(StorageError::from)?;
 
+        let mut new_env = |machine| Env::new(node.clone(), machine, self.rng.random());
+        let mut copies = self.recovered.copies;
+        let data_machines = node.layout.data_machines().map(|id| {
+            let own = copies.extract_if(.., |_, copy| node.layout.owner(copy.partition()) == id);
+            DataMachine::new(own.map(|(_, copy)| copy).collect(), new_env(id))
+        });
+        let data_machines = data_machines.collect::<storage::Result<Vec<_>>>()?;
         let initial_state = InitialState {
             info: self.node_info,
             raft: self.recovered.raft,
-            copies: self.recovered.copies.into_values().collect(),
+            data_health: data_machines.iter().map(DataMachine::health).collect(),
             contacts,
             rebuild_delay: Ticks::at_least(self.config.rebuild_delay),
         };
-        let machine = Machine::new(initial_state, env)?;
-        let disk = DiskWorkers::start(
-            self.journal,
-            self.table,
-            sizes,
-            self.counters,
-            self.workers.as_ref(),
-        )?;
-        let transport =
-            Transport::new(self.network.clone(), address_book.clone(), self.inbox.clone());
-        let mut driver = Driver::new(
-            machine,
-            disk,
+        let control = ControlMachine::new(initial_state, new_env(MachineId::CONTROL))?;
+
+        let (failures, mut failure) = mpsc::unbounded_channel();
+        let outputs = Arc::new(Outputs {
+            disk: DiskWorkers::start(
+                self.journal,
+                self.store_owners,
+                &node,
+                &self.inbox,
+                &failures,
+                workers,
+            )?,
             search_service,
             transport,
-            address_book.clone(),
-            self.catalog,
-            self.peer_clocks,
-        );
+            address_book: address_book.clone(),
+            inbox: self.inbox.clone(),
+            catalog: self.catalog,
+            peer_clocks: self.peer_clocks,
+            status: RwLock::default(),
+        });
 
-        driver.publish_catalog();
+        // The control machine's first turn publishes the status, which the data machines start from.
+        let mut receivers = self.receivers.into_iter();
+        let inbox = receivers.next().expect("the control machine has an inbox");
+        let mut driver =
+            Driver::new(MachineId::CONTROL, control, inbox, outputs.clone(), self.clock.clone());
+        driver.take_turn()?;
+
+        // The data machines stop when this is dropped.
+        let running = watch::Sender::new(());
+        for (id, machine, inbox) in
+            itertools::izip!(node.layout.data_machines(), data_machines, receivers)
+        {
+            let driver = Driver::new(id, machine, inbox, outputs.clone(), self.clock.clone());
+            let mut running = running.subscribe();
+            let failures = failures.clone();
+            let task = async move {
+                tokio::select! {
+                    biased;
+                    _ = running.changed() => {}
+                    Err(error) = driver.run() => drop(failures.send(error)),
+                }
+            };
+            workers
+                .spawn_machine(&format!("data-{}", id.0), task.boxed())
+                .map_err(StorageError::from)?;
+        }
         tasks.extend(listen);
         tasks.spawn(transport::exchange_addresses(
             self.config,
@@ -310,11 +364,12 @@ impl Engine {
         ));
         let conflict = transport::await_conflict(self.network.as_ref(), &address_book, &self.inbox);
         tokio::select! {
-            // Poll the conflict first. Once it has found that there is no client data, the driver
-            // must not take another turn, which could acknowledge a write.
+            // Poll the conflict first. Once it has found that there is no client data, the control
+            // machine must not take another turn, which could create an index.
             biased;
             conflict = conflict => Err(conflict.into()),
-            ended = driver.run(self.inbox_receiver, self.clock) => ended,
+            Some(error) = failure.recv() => Err(error.into()),
+            ended = driver.run() => ended,
         }
     }
 }

@@ -28,10 +28,13 @@ pub(crate) struct MemoryBudgets {
     /// The rows of all lock documents, including the effect of uncommitted entries. Zero except on
     /// the Raft leader.
     pub lock_documents: MemoryBudget,
+    /// Writes that the primaries' search indices do not have yet.
+    pub index_lag: MemoryBudget,
+    /// The open batches of the coordinators, by number rather than by size.
+    pub open_batches: MemoryBudget,
 }
 
-/// A byte count, summed over partitions. Only the machine's task uses it; it is atomic so that it
-/// is `Send`.
+/// A byte count, summed over the partitions of all state machines.
 #[derive(Debug, Default)]
 pub(crate) struct MemoryBudget(Arc<AtomicUsize>);
 
@@ -85,7 +88,9 @@ impl MemoryUsage {
     }
 
     pub fn set(&mut self, bytes: usize) {
-        self.total.store(self.total() - self.bytes + bytes, Relaxed);
+        if bytes != self.bytes {
+            self.total.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+        }
         self.bytes = bytes;
     }
 

@@ -120,24 +120,20 @@ pub enum RequestFailure {
     )]
     IndexBeingDeleted,
     /// Nothing was changed.
-    #[error(
-        "the response has reached its limit of {} bytes",
-        crate::limits::MAX_MULTI_RESPONSE_BYTES
-    )]
-    ReplyTooLarge,
+    #[error("the response has reached its limit of {0} bytes")]
+    ReplyTooLarge(usize),
     /// Nothing was changed.
     #[error(
-        "the request needs more than the {} bytes that a node has for all requests; send fewer \
-         items at once",
-        crate::limits::MAX_IN_FLIGHT_BYTES
+        "the request needs more than the {0} bytes that a node has for all requests; send fewer \
+         items at once"
     )]
-    RequestTooLarge,
+    RequestTooLarge(usize),
     /// Nothing was changed.
-    #[error(
-        "the requests in flight on this node have reached their limit of {} bytes",
-        crate::limits::MAX_IN_FLIGHT_BYTES
-    )]
-    NoMemory,
+    #[error("the requests in flight on this node have reached their limit of {0} bytes")]
+    NoMemory(usize),
+    /// Nothing was changed.
+    #[error("the leases and waiters have reached this node's limit of {0} bytes")]
+    TooManyLeases(usize),
     /// The index does not exist.
     #[error("no such index")]
     NoIndex,

@@ -1,23 +1,14 @@
-//! Tracks outstanding journal and table writes.
+//! Tracks one state machine's outstanding disk jobs.
 //!
-//! The state machine never waits for a write. It queues a job for a worker thread, gets a *ticket*,
-//! and checks in later turns whether that ticket is done. The journal and the table each complete
-//! their jobs in order, so the latest completed ticket describes all of their progress.
+//! A machine never waits for the disk. It queues a job for a worker thread, gets a *ticket*, and
+//! checks in later turns whether that ticket is done. Journal writes, table writes and flushes each
+//! complete in order, so the latest completed ticket describes all of their progress.
 //!
-//! All the records of one turn, from Raft and from every shard, form one journal job. This is the
-//! group commit: one sync serves them all.
-//!
-//! # Checkpoints
-//!
-//! A checkpoint lets the journal drop its old segments. Only one runs at a time:
-//!
-//! 1. The machine starts a new segment, whose first frame repeats every record that is still
-//!    needed. It also flushes the table, because the frame omits entries that were applied to it.
-//! 2. Once the frame is synced and the flush is done, a maintenance job stores the Raft snapshot
-//!    and removes the old segments.
+//! All the records of one turn form one journal job, and the worker combines the jobs of all
+//! machines. This is the group commit: one sync serves them all.
 
 use std::collections::VecDeque;
-use std::mem::{replace, take};
+use std::mem::take;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -25,35 +16,21 @@ use pawl_proto::{Record, StoreId, record};
 
 use super::stall::StallDetector;
 use crate::storage::{
-    CapturedState, DiskEvent, JournalJob, JournalSize, JournalTicket, MaintenanceJob, StoreWrite,
+    DiskEvent, FlushTicket, JournalJob, JournalTicket, MaintenanceJob, PrefetchJob, StoreWrite,
     TableJob, TableTicket,
 };
-use crate::timing::{DISK_POLL_INTERVAL, TABLE_FLUSH_INTERVAL, Ticks};
-
-/// An idle journal is checkpointed once it reaches the size of a full segment divided by this.
-const IDLE_SEGMENT_DIVISOR: u64 = 32;
-
-/// The progress of the latest checkpoint.
-#[derive(Debug, Default)]
-enum Checkpoint {
-    #[default]
-    Done,
-    /// Waiting for the checkpoint's frame to be synced, and for the table to flush everything that
-    /// the frame omits.
-    Writing(JournalTicket, TableTicket, Box<CapturedState>),
-    /// The Raft snapshot is being stored, and the old segments removed.
-    Finishing,
-}
+use crate::timing::{DISK_POLL_INTERVAL, Ticks};
 
 /// The disk jobs of one turn.
 #[derive(Debug, Default)]
 pub(crate) struct DiskJobs {
     pub journal: Vec<JournalJob>,
     pub table: Vec<TableJob>,
+    pub prefetches: Vec<PrefetchJob>,
     pub maintenance: Vec<MaintenanceJob>,
 }
 
-/// Collects jobs for the journal and the table, and tracks their completion.
+/// Collects jobs for the disk workers, and tracks their completion.
 #[derive(Debug, Default)]
 pub(crate) struct DiskQueue {
     /// The records of the next group commit.
@@ -66,16 +43,14 @@ pub(crate) struct DiskQueue {
     table_issued: TableTicket,
     table_written: TableTicket,
     background_write: TableTicket,
-    /// Whether the table has been written to since its last sync was requested.
-    is_table_dirty: bool,
+    repairs: u64,
+    flush_issued: FlushTicket,
+    flushed: FlushTicket,
+    /// From the number of prefetch jobs that are done to the number issued.
+    prefetches: Range<u64>,
     jobs: DiskJobs,
     /// Stores to purge, each once its journal ticket is synced.
     purges: VecDeque<(JournalTicket, StoreId)>,
-    checkpoint: Checkpoint,
-    is_checkpoint_requested: bool,
-    size: JournalSize,
-    /// The table's last job when the latest checkpoint began.
-    table_at_checkpoint: TableTicket,
     stall: StallDetector,
 }
 
@@ -97,6 +72,19 @@ impl DiskQueue {
         JournalTicket(self.issued.0 + u64::from(self.must_sync))
     }
 
+    /// Like [`Self::barrier`], but also covers the records that other machines have queued so far.
+    pub fn node_barrier(&mut self) -> JournalTicket {
+        self.must_sync = true;
+        self.barrier()
+    }
+
+    /// Makes the records from here to the end of the turn the first frame of a new segment.
+    pub fn start_segment(&mut self) {
+        self.barrier();
+        self.close_group_commit();
+        self.starts_segment = true;
+    }
+
     pub fn is_synced(&self, ticket: JournalTicket) -> bool {
         ticket <= self.synced
     }
@@ -104,7 +92,6 @@ impl DiskQueue {
     /// Writes rows to the table atomically. They can then be read, but are not yet durable.
     pub fn write_rows(&mut self, writes: Vec<StoreWrite>) -> TableTicket {
         self.table_issued.0 += 1;
-        self.is_table_dirty = true;
         self.jobs.table.push(TableJob::Write(self.table_issued, writes));
         self.table_issued
     }
@@ -126,15 +113,24 @@ impl DiskQueue {
 
     /// Replaces a damaged row, if the value matches its checksum.
     pub fn repair_row(&mut self, store: StoreId, key: Bytes, value: Bytes) {
-        self.is_table_dirty = true;
+        self.repairs += 1;
         self.jobs.table.push(TableJob::Repair { store, key, value });
     }
 
-    pub fn sync_table(&mut self) -> TableTicket {
-        self.table_issued.0 += 1;
-        self.is_table_dirty = false;
-        self.jobs.table.push(TableJob::Sync(self.table_issued));
-        self.table_issued
+    /// The number of table jobs so far that only a flush makes durable.
+    pub fn table_writes(&self) -> u64 {
+        self.table_issued.0 + self.repairs
+    }
+
+    /// Makes the table's writes so far durable, including those of other machines.
+    pub fn flush_table(&mut self) -> FlushTicket {
+        self.flush_issued.0 += 1;
+        self.jobs.table.push(TableJob::Flush(self.flush_issued));
+        self.flush_issued
+    }
+
+    pub fn is_flushed(&self, ticket: FlushTicket) -> bool {
+        ticket <= self.flushed
     }
 
     pub fn is_written(&self, ticket: TableTicket) -> bool {
@@ -146,14 +142,9 @@ impl DiskQueue {
         self.jobs.table.push(TableJob::Purge(store));
     }
 
-    /// Removes key ranges that belong to no store, before any later write.
-    pub fn discard(&mut self, ranges: Vec<Range<Bytes>>) {
-        self.jobs.table.push(TableJob::Discard(ranges));
-    }
-
-    /// The stores that have been dropped, and will be purged once that is durable.
-    pub fn pending_purges(&self) -> impl Iterator<Item = StoreId> {
-        self.purges.iter().map(|(_, store)| *store)
+    /// Queues a table job whose completion is not reported.
+    pub fn queue_table_job(&mut self, job: TableJob) {
+        self.jobs.table.push(job);
     }
 
     /// Removes a store's rows once the journal records that drop the store are durable. If the rows
@@ -167,45 +158,56 @@ impl DiskQueue {
         self.jobs.maintenance.push(job);
     }
 
+    pub(super) fn prefetch(&mut self, jobs: Vec<PrefetchJob>) {
+        self.prefetches.end += jobs.len() as u64;
+        self.jobs.prefetches.extend(jobs);
+    }
+
+    pub(super) fn outstanding_prefetches(&self) -> usize {
+        (self.prefetches.end - self.prefetches.start) as usize
+    }
+
     pub fn on_event(&mut self, event: &DiskEvent) {
         match *event {
-            DiskEvent::Synced { ticket, size } => {
+            DiskEvent::Synced(ticket) => {
                 assert!(
                     self.synced < ticket && ticket <= self.issued,
                     "journal jobs must complete in order"
                 );
                 self.synced = ticket;
-                self.size = size;
             }
             DiskEvent::Written(ticket) => {
                 assert!(
                     self.table_written < ticket && ticket <= self.table_issued,
-                    "table jobs must complete in order"
+                    "table writes must complete in order"
                 );
                 self.table_written = ticket;
             }
-            DiskEvent::CheckpointNeeded => self.is_checkpoint_requested = true,
-            DiskEvent::CheckpointFinished => {
+            DiskEvent::Flushed(ticket) => {
                 assert!(
-                    matches!(self.checkpoint, Checkpoint::Finishing),
-                    "only a checkpoint that is finishing can be reported as finished"
+                    self.flushed < ticket && ticket <= self.flush_issued,
+                    "flushes must complete in order"
                 );
-                self.checkpoint = Checkpoint::Done;
-                // An estimate, until the next sync reports how much has followed the checkpoint.
-                self.size.segment_bytes = self.size.checkpoint_bytes;
+                self.flushed = ticket;
             }
-            DiskEvent::Space { .. } | DiskEvent::SnapshotEncoded(_) => {}
+            DiskEvent::Prefetched(_) => self.prefetches.start += 1,
+            DiskEvent::JournalSize(_)
+            | DiskEvent::Space { .. }
+            | DiskEvent::CheckpointNeeded
+            | DiskEvent::CheckpointFinished
+            | DiskEvent::SnapshotEncoded(_) => {}
         }
     }
 
     /// Whether the disk is slow or hung.
-    pub(crate) fn is_stalled(&self) -> bool {
+    pub fn is_stalled(&self) -> bool {
         self.stall.is_stalled()
     }
 
-    pub(crate) fn tick(&mut self, now: Ticks, segment_bytes: u64, is_low_on_space: bool) {
-        let table = (self.table_written < self.table_issued).then_some(self.table_written);
-        self.stall.tick(now, self.synced..self.issued, table);
+    pub fn tick(&mut self, now: Ticks) {
+        let completed = self.table_written.0 + self.flushed.0;
+        let table = completed..self.table_issued.0 + self.flush_issued.0;
+        self.stall.tick(now, self.synced..self.issued, table, self.prefetches.clone());
 
         // A stalled node gives up its roles and may have nothing left to write. Probe the disk with
         // empty syncs, or the node could not tell whether it has recovered.
@@ -213,69 +215,15 @@ impl DiskQueue {
         {
             self.must_sync = true;
         }
-
-        // Deletes free no space until the table is flushed, and the journal keeps the deleted
-        // documents until the next checkpoint. Both must happen even if no more writes arrive.
-        if now.is_multiple_of(TABLE_FLUSH_INTERVAL) && matches!(self.checkpoint, Checkpoint::Done) {
-            let min_bytes =
-                (segment_bytes / IDLE_SEGMENT_DIVISOR).max(2 * self.size.snapshot_bytes);
-            let is_worthwhile = self.size.segment_bytes >= min_bytes
-                && self.table_issued > self.table_at_checkpoint;
-            if is_worthwhile && (is_low_on_space || !self.is_table_dirty) {
-                self.is_checkpoint_requested = true;
-            } else if self.is_table_dirty {
-                self.sync_table();
-            }
-        }
-    }
-
-    pub(crate) fn is_checkpoint_due(&self, segment_bytes: u64) -> bool {
-        // Let the segment grow to twice the cost of a checkpoint, so that checkpoints are at most
-        // half of what a busy journal writes.
-        let cost_bytes = self.size.checkpoint_bytes + self.size.snapshot_bytes;
-        let is_full = self.size.segment_bytes >= segment_bytes.max(2 * cost_bytes);
-        matches!(self.checkpoint, Checkpoint::Done) && (self.is_checkpoint_requested || is_full)
-    }
-
-    /// Begins a checkpoint. The records from here to the end of the turn form the first frame of a
-    /// new segment.
-    pub(crate) fn begin_checkpoint(&mut self, state: CapturedState) {
-        // Earlier records of this turn belong to the old segment.
-        self.barrier();
-        self.close_group_commit();
-
-        self.starts_segment = true;
-        self.is_checkpoint_requested = false;
-        self.table_at_checkpoint = self.sync_table();
-        let writing = Checkpoint::Writing(
-            JournalTicket(self.issued.0 + 1),
-            self.table_at_checkpoint,
-            state.into(),
-        );
-        assert!(
-            matches!(replace(&mut self.checkpoint, writing), Checkpoint::Done),
-            "a checkpoint must not begin before the previous one is done"
-        );
     }
 
     /// Ends the turn, and returns its jobs, including any that were waiting for a completed write.
     pub(super) fn take_jobs(&mut self) -> DiskJobs {
         self.close_group_commit();
         assert!(!self.starts_segment, "a checkpoint must be journalled in the turn that begins it");
-
         while let Some((_, store)) = self.purges.pop_front_if(|(it, _)| *it <= self.synced) {
             self.purge(store);
         }
-
-        self.checkpoint = match take(&mut self.checkpoint) {
-            Checkpoint::Writing(ticket, table_ticket, state)
-                if self.is_synced(ticket) && self.is_written(table_ticket) =>
-            {
-                self.queue_maintenance(MaintenanceJob::FinishCheckpoint(state));
-                Checkpoint::Finishing
-            }
-            unchanged => unchanged,
-        };
         take(&mut self.jobs)
     }
 

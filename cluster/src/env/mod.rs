@@ -1,22 +1,26 @@
-//! The state machine's interface to the outside world, and the context that its components share.
+//! A state machine's interface to the outside world, and the context that its components share.
 //!
-//! The components of the [machine](crate::machine), such as Raft, the shard copies and the
+//! The components of a [machine](crate::machine), such as Raft, the shard copies and the
 //! coordinator, send nothing and write nothing themselves. Each is passed an [`Env`], from which it
 //! reads the time, random numbers and the health of its peers, and in which it queues messages,
 //! disk jobs and replies. When the turn ends, the queues become the [`Effects`] that the engine
 //! carries out. Because effects are plain data, a test can drive a component and inspect what it
 //! would have done.
 //!
-//! Two kinds of output never leave the machine: messages that a node sends to itself, and Raft
-//! proposals. The machine processes both before the turn ends, so a request whose primary is local
-//! follows the same code path as a remote one, without waiting for another turn.
+//! A message that a machine sends to itself never leaves it. It is processed before the turn ends,
+//! so a request whose primary is local follows the same code path as a remote one, without waiting
+//! for another turn.
 //!
 //! | file | contents |
 //! | --- | --- |
-//! | `inbox` | The machine's [`Input`]s, and the bounded channel that delivers them. |
+//! | `inbox` | The machines' [`Input`]s, and the queues that deliver them. |
+//! | `routing` | Which machine is responsible for a partition or a message. |
+//! | `machine_message` | What the machines of one node tell each other. |
 //! | `calls` | The requests of local clients, their replies, and [`RequestFailure`]. |
 //! | `search_event` | The events that the machine sends to the search service. |
-//! | `disk_queue` | Outstanding journal and table writes, group commit and checkpoints. |
+//! | `index_progress` | How far a copy's search index is behind. |
+//! | `disk_queue` | Outstanding disk jobs, and group commit. |
+//! | `pending_read` | Reads of the table that wait for a prefetch. |
 //! | `stall` | Detection of a slow or hung local disk. |
 //! | `peers` | Failure detection by heartbeats. |
 //! | `retry` | The rules for resending a request, and for timing it out. |
@@ -27,9 +31,13 @@ mod budget;
 mod calls;
 mod disk_queue;
 mod inbox;
+mod index_progress;
+mod machine_message;
 mod peers;
+mod pending_read;
 pub(crate) mod reservation;
 mod retry;
+mod routing;
 mod search_event;
 mod stall;
 
@@ -37,7 +45,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use pawl_proto::peer_message::Kind;
-use pawl_proto::{Heartbeat, Incarnation, NodeId, PeerMessage, Relay, command};
+use pawl_proto::{Heartbeat, Incarnation, NodeId, PartitionId, PeerMessage, Relay, command};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IteratorRandom;
@@ -46,24 +54,34 @@ pub(crate) use budget::{MemoryAllowance, MemoryBudget, MemoryBudgets, MemoryUsag
 pub(crate) use calls::{Batch, Call, CallId, LeaseCall, Reply};
 pub use calls::{CopyCounts, LeaseOutcome, MetadataChangeResult, RequestFailure, ServedBy};
 pub(crate) use disk_queue::DiskJobs;
-pub(crate) use inbox::{Inbox, InboxMessage, Input};
+pub(crate) use inbox::{Inbox, InboxMessage, InboxReceiver, Input};
+pub(crate) use index_progress::IndexProgress;
+pub(crate) use machine_message::{
+    CheckpointToken, ChildCopy, Inheritance, MachineHealth, MachineMessage, NodeStatus,
+};
 pub(crate) use peers::Peers;
+pub(crate) use pending_read::PendingRead;
 pub use reservation::MemoryReservation;
 pub(crate) use retry::{RequestDeadline, ResendTimer, Target};
-pub(crate) use search_event::{SearchEvent, ShardSearch};
+pub(crate) use routing::MachineLayout;
+pub(crate) use search_event::{AppliedChange, SearchEvent, ShardSearch};
 
 use self::disk_queue::DiskQueue;
 use crate::counters::Counters;
 use crate::document::ScriptCache;
-use crate::limits::Sizes;
-use crate::storage::Table;
+use crate::limits::{MAX_PREFETCH_JOBS, Sizes};
+use crate::storage::{MachineId, Table};
 use crate::timing::Ticks;
 use crate::wall_clock::TimeBounds;
 
 /// The output of a turn, for the engine to carry out.
 #[derive(Debug, Default)]
 pub(crate) struct Effects {
+    /// For peers, and for the other machines of this node.
     pub messages: Vec<(NodeId, Kind)>,
+    pub machine_messages: Vec<(MachineId, MachineMessage)>,
+    /// Only from the control machine: the status that replaces the previous one.
+    pub status: Option<NodeStatus>,
     pub disk: DiskJobs,
     pub replies: Vec<(CallId, Reply)>,
     pub search_events: Vec<SearchEvent>,
@@ -71,10 +89,27 @@ pub(crate) struct Effects {
     pub wants_another_turn: bool,
 }
 
-/// The context that is passed to every component of the machine.
+/// What the machines of one node have in common.
+#[derive(Clone)]
+pub(crate) struct NodeContext {
+    pub me: NodeId,
+    pub incarnation: Incarnation,
+    pub layout: MachineLayout,
+    pub index_threads: usize,
+    pub sizes: Sizes,
+    pub budgets: Arc<MemoryBudgets>,
+    pub table: Arc<Table>,
+    pub counters: Arc<Counters>,
+}
+
+/// The context that is passed to every component of a machine.
 pub(crate) struct Env {
     pub me: NodeId,
     pub incarnation: Incarnation,
+    pub machine: MachineId,
+    pub layout: MachineLayout,
+    pub index_threads: usize,
+    /// Each machine counts its own ticks.
     pub now: Ticks,
     /// The number of completed turns.
     pub turn: u64,
@@ -87,7 +122,7 @@ pub(crate) struct Env {
     pub time_bounds: TimeBounds,
     pub wants_another_turn: bool,
     pub sizes: Sizes,
-    pub budgets: MemoryBudgets,
+    pub budgets: Arc<MemoryBudgets>,
     pub rng: Xoshiro256PlusPlus,
     pub counters: Arc<Counters>,
     pub table: Arc<Table>,
@@ -95,6 +130,7 @@ pub(crate) struct Env {
     pub peers: Peers,
     pub disk: DiskQueue,
     messages: Vec<(NodeId, Kind)>,
+    machine_messages: Vec<(MachineId, MachineMessage)>,
     loopback: Vec<Kind>,
     proposals: Vec<command::Kind>,
     replies: Vec<(CallId, Reply)>,
@@ -102,16 +138,15 @@ pub(crate) struct Env {
 }
 
 impl Env {
-    pub fn new(
-        (me, incarnation): (NodeId, Incarnation),
-        seed: u64,
-        sizes: Sizes,
-        table: Arc<Table>,
-        counters: Arc<Counters>,
-    ) -> Self {
+    pub fn new(node: NodeContext, machine: MachineId, seed: u64) -> Self {
+        let NodeContext { me, incarnation, layout, index_threads, sizes, budgets, table, counters } =
+            node;
         Self {
             me,
             incarnation,
+            machine,
+            layout,
+            index_threads,
             now: Ticks(0),
             turn: 0,
             is_tick: false,
@@ -119,14 +154,15 @@ impl Env {
             time_bounds: TimeBounds::default(),
             wants_another_turn: false,
             sizes,
-            budgets: MemoryBudgets::default(),
+            budgets,
             rng: Xoshiro256PlusPlus::seed_from_u64(seed),
             counters,
             table,
-            scripts: ScriptCache::default(),
+            scripts: ScriptCache::new(sizes.script_cache_bytes / layout.data_machine_count()),
             peers: Peers::new(me, incarnation),
             disk: DiskQueue::default(),
             messages: Vec::new(),
+            machine_messages: Vec::new(),
             loopback: Vec::new(),
             proposals: Vec::new(),
             replies: Vec::new(),
@@ -134,9 +170,47 @@ impl Env {
         }
     }
 
+    /// The context of the only data machine of a node, for tests.
+    #[cfg(test)]
+    pub fn for_test(
+        (me, incarnation): (NodeId, Incarnation),
+        seed: u64,
+        sizes: Sizes,
+        table: Arc<Table>,
+    ) -> Self {
+        let layout = MachineLayout::new(1);
+        let (budgets, counters) = Default::default();
+        let node = NodeContext {
+            me,
+            incarnation,
+            layout,
+            index_threads: 1,
+            sizes,
+            budgets,
+            table,
+            counters,
+        };
+        Self::new(node, MachineId(1), seed)
+    }
+
+    /// Whether this machine is responsible for a partition.
+    pub fn owns(&self, partition: PartitionId) -> bool {
+        self.layout.owner(partition) == self.machine
+    }
+
+    /// Whether a request that has not started a prefetch yet may start one.
+    pub fn can_prefetch(&self) -> bool {
+        self.disk.outstanding_prefetches() < MAX_PREFETCH_JOBS
+            && self.table.pinned_bytes() < self.sizes.pinned_bytes
+    }
+
+    pub fn send_to_machine(&mut self, machine: MachineId, message: MachineMessage) {
+        self.machine_messages.push((machine, message));
+    }
+
     /// Sends a message, which may be lost, delayed or reordered.
     pub fn send(&mut self, to: NodeId, message: Kind) {
-        if to == self.me {
+        if to == self.me && self.layout.receiver(&message) == self.machine {
             self.loopback.push(message);
         } else {
             self.messages.push((to, message));
@@ -200,6 +274,8 @@ impl Env {
         self.turn += 1;
         Effects {
             messages: take(&mut self.messages),
+            machine_messages: take(&mut self.machine_messages),
+            status: None,
             disk: self.disk.take_jobs(),
             replies: take(&mut self.replies),
             search_events: take(&mut self.search_events),

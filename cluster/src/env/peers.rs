@@ -13,7 +13,9 @@
 
 use std::collections::BTreeMap;
 
-use pawl_proto::{CopyFault, Heartbeat, Incarnation, NodeId, NodeInfo, Placement, copy_fault};
+use pawl_proto::{
+    CopyFault, CopyId, Heartbeat, Incarnation, NodeId, NodeInfo, Placement, copy_fault,
+};
 
 use crate::timing::{PEER_TIMEOUT, Ticks};
 
@@ -25,7 +27,7 @@ enum Liveness {
     Down,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Peer {
     last_heartbeat: Heartbeat,
     heard_at: Option<Ticks>,
@@ -38,7 +40,7 @@ struct Peer {
 }
 
 /// This node's knowledge of the members' health, including its own.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Peers {
     me: NodeId,
     own_heartbeat: Heartbeat,
@@ -131,6 +133,15 @@ impl Peers {
 
     pub fn fault(&self, copy: Placement) -> Option<copy_fault::Kind> {
         self.faults(copy.node).iter().find(|fault| fault.copy == copy.copy).map(CopyFault::kind)
+    }
+
+    /// The copies whose search index a node reports to be far behind.
+    pub fn lagging_indices(&self, node: NodeId) -> &[CopyId] {
+        self.last_heartbeat(node).map_or(&[], |heartbeat| &heartbeat.lagging_indices)
+    }
+
+    pub fn is_index_lagging(&self, copy: Placement) -> bool {
+        self.lagging_indices(copy.node).contains(&copy.copy)
     }
 
     /// Sets the health that this node reports for its disk and copies. Returns whether it changed.

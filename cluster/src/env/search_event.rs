@@ -1,19 +1,21 @@
 //! The events that the state machine sends to the search service.
 //!
-//! The search service runs outside the machine, so that indexing never delays a write. These events
+//! The search service runs outside the machines, on threads of its own. These events
 //! tell it which copies exist, how their tables change, and which searches it may run.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use imbl::OrdMap;
 use pawl_proto::{
     BatchId, ForwardReply, NodeId, PartitionId, RowChange, Search, SeqNo, StoreId, TermStart,
     TransactionProgress,
 };
 
-/// A notification from the machine to the search service.
+use super::IndexProgress;
+
+/// A notification from a machine to the search service.
 #[derive(Debug)]
 pub(crate) enum SearchEvent {
     /// A copy has become complete, or has a new role or term. Its table has every entry below
@@ -24,6 +26,7 @@ pub(crate) enum SearchEvent {
         pending: Range<SeqNo>,
         term_history: Vec<TermStart>,
         is_primary: bool,
+        progress: Arc<IndexProgress>,
     },
     /// A copy's entries below `point` are being applied. Any of their rows may already be visible
     /// in the table.
@@ -35,7 +38,7 @@ pub(crate) enum SearchEvent {
     /// A copy's table has reached `point`, through these changes to documents.
     Applied {
         partition: PartitionId,
-        changes: Vec<RowChange>,
+        changes: Vec<AppliedChange>,
         point: SeqNo,
     },
     /// Index a shard that a split is building, as if searches were waiting for it. Drop `handle`
@@ -50,10 +53,18 @@ pub(crate) enum SearchEvent {
     /// An index's lock documents, as they are at `point`.
     LockDocuments {
         partition: PartitionId,
-        rows: Arc<BTreeMap<Bytes, Bytes>>,
+        rows: OrdMap<Bytes, Bytes>,
         point: SeqNo,
     },
     Search(Box<ShardSearch>),
+}
+
+/// The net change of one document, over the entries of one write to the table.
+#[derive(Clone, Debug)]
+pub(crate) struct AppliedChange {
+    pub row: RowChange,
+    /// Whether it is certain that the document did not exist before those entries.
+    pub is_new: bool,
 }
 
 /// One phase of a search on one partition. The machine has already confirmed that it is safe for

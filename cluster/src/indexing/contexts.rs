@@ -12,7 +12,7 @@ use super::Shared;
 use super::snapshots::PublishedSnapshot;
 use super::usage::Measurement;
 use crate::counters::Counter;
-use crate::limits::{MAX_SEARCH_CONTEXT_BYTES, MAX_SEARCH_CONTEXTS};
+use crate::limits::MAX_SEARCH_CONTEXTS;
 use crate::timing::{CONTEXT_SWEEP_INTERVAL, FETCH_CONTEXT_TTL, MAX_KEEP_ALIVE, MIN_KEEP_ALIVE};
 
 /// What a context is kept for.
@@ -100,14 +100,14 @@ impl SearchContexts {
 
     /// Stores a scroll's position in its context, and returns whether there was capacity for it. A
     /// delayed duplicate of an earlier update is ignored.
-    pub fn set_scroll(&self, id: ContextId, scroll: Scroll) -> bool {
+    pub fn set_scroll(&self, id: ContextId, scroll: Scroll, max_bytes: usize) -> bool {
         let mut contexts = self.lock();
         let others = contexts
             .iter()
             .filter(|(other, _)| **other != id)
             .filter_map(|(_, it)| it.scroll.as_ref());
-        let has_capacity = others.chain([&scroll]).map(prost::Message::encoded_len).sum::<usize>()
-            <= MAX_SEARCH_CONTEXT_BYTES;
+        let has_capacity =
+            others.chain([&scroll]).map(prost::Message::encoded_len).sum::<usize>() <= max_bytes;
         if let Some(context) = contexts.get_mut(&id).filter(|_| has_capacity)
             && context.scroll.as_ref().is_none_or(|known| known.pages < scroll.pages)
         {
@@ -134,7 +134,8 @@ fn deadline(keep_alive: Duration) -> Instant {
     Instant::now() + keep_alive.min(MAX_KEEP_ALIVE)
 }
 
-/// Periodically drops the contexts that have expired or whose index is deleted. Never returns.
+/// Periodically drops the contexts and offers that have expired or whose index is deleted. Never
+/// returns.
 pub(super) async fn expire(shared: Arc<Shared>) {
     loop {
         sleep(CONTEXT_SWEEP_INTERVAL).await;
@@ -145,5 +146,6 @@ pub(super) async fn expire(shared: Arc<Shared>) {
         };
         let count = shared.contexts.lock().extract_if(.., is_expired).count();
         shared.client.counters().add(Counter::ContextsExpired, count);
+        shared.offers.expire(&catalog);
     }
 }

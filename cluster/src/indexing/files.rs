@@ -3,9 +3,11 @@
 //!
 //! No file is synced. Whatever is missing or damaged is rebuilt from the table.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use pawl_proto::StoreId;
 use pawl_search::{
@@ -14,6 +16,7 @@ use pawl_search::{
 };
 use tokio::sync::Notify;
 
+use super::chunk_files::ChunkFiles;
 use super::pool::ThreadPool;
 use super::segment_file::{SegmentFile, UnwrittenSegment};
 use super::space::{OutOfSpace, SpaceTracker, WritePriority};
@@ -29,13 +32,73 @@ pub(super) struct SearchStorage {
     pub blob_store: Arc<dyn BlobStore>,
     pub space: SpaceTracker,
     pub cache: SegmentCache,
-    /// Smaller segments stay in memory.
-    pub min_file_bytes: usize,
     pub client: Client,
-    pub removal_pool: ThreadPool,
+    removal_pool: ThreadPool,
+    /// The numbers of the files that were there at startup, until their copy has loaded them.
+    found: Mutex<BTreeMap<StoreId, BTreeSet<u64>>>,
+    /// The number of the node's latest segment.
+    last_number: AtomicU64,
 }
 
 impl SearchStorage {
+    /// Lists the files, and removes every one that does not belong to one of `live_stores`.
+    pub fn open(
+        blob_store: Arc<dyn BlobStore>,
+        live_stores: &BTreeSet<StoreId>,
+        client: Client,
+        removal_pool: ThreadPool,
+    ) -> Self {
+        let mut found: BTreeMap<StoreId, BTreeSet<u64>> = BTreeMap::new();
+        for name in blob_store.list().unwrap_or_default() {
+            match parse_file_name(&name).filter(|(store, _)| live_stores.contains(store)) {
+                Some((store, number)) => drop(found.entry(store).or_default().insert(number)),
+                None => drop(blob_store.remove(&name)),
+            }
+        }
+        let last_number = found.values().flatten().copied().max().unwrap_or(CHECKPOINT_NUMBER);
+        Self {
+            space: SpaceTracker::new(blob_store.clone(), client.sizes()),
+            blob_store,
+            cache: SegmentCache::new(client.sizes().search_cache_bytes),
+            client,
+            removal_pool,
+            found: found.into(),
+            last_number: last_number.into(),
+        }
+    }
+
+    pub fn next_segment_number(&self) -> u64 {
+        self.last_number.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Keeps new segments from getting the names of those in `snapshot`.
+    pub fn reserve_names(&self, snapshot: &IndexSnapshot) {
+        self.last_number.fetch_max(snapshot.segment_names().max().unwrap_or(0), Relaxed);
+    }
+
+    /// Writes a file if there is space. The error text may be shown to a client.
+    pub fn write(
+        &self,
+        name: &str,
+        bytes: ChunkedBytes,
+        priority: WritePriority,
+    ) -> std::result::Result<(), String> {
+        // Chunks that are on disk already free their space as they are copied.
+        let needed_bytes = if bytes.is_in_memory() { bytes.size_bytes() } else { 0 };
+        let Some(_reservation) = self.space.reserve_disk(priority, needed_bytes) else {
+            return Err("the disk has no room for more search files".into());
+        };
+        let written = self.blob_store.write(name, bytes);
+        written.map_err(|error| format!("a search file could not be written: {error}"))
+    }
+
+    /// Removes a file on a pool thread, because the caller may be one that must not wait for the
+    /// disk. If the removal fails, the next startup finds the file obsolete.
+    pub fn remove_later(&self, name: String) {
+        let blob_store = self.blob_store.clone();
+        self.removal_pool.spawn(move || drop(blob_store.remove(&name)));
+    }
+
     pub fn report_damage(&self, name: &str, reason: &str) {
         tracing::warn!(name, reason, "a search file is damaged, and will be rebuilt");
         self.client.counters().increment(Counter::SearchFilesDamaged);
@@ -61,7 +124,7 @@ pub(super) struct CopyFiles {
 
 /// A segment that has not been added to a snapshot yet.
 pub(super) struct NewSegment {
-    pub segment: Segment,
+    pub segment: Arc<Segment>,
     pub file: Option<Arc<SegmentFile>>,
 }
 
@@ -70,18 +133,17 @@ pub(super) struct LoadedFiles {
     /// The intact segments, in the order of their first writes.
     pub segments: Vec<NewSegment>,
     pub checkpoint: Option<IndexCheckpoint>,
-    /// No file has a higher number, not even one that is about to be removed.
-    pub last_number: u64,
 }
 
 impl CopyFiles {
-    /// Opens and verifies all of the copy's files. Segments that are damaged, or that have an
-    /// earlier format, are removed.
-    pub fn load(&self) -> Result<LoadedFiles> {
-        let names = self.storage.blob_store.list()?;
-        let listed = names.iter().filter_map(|name| parse_file_name(name));
-        let numbers: BTreeSet<u64> =
-            listed.filter(|(store, _)| Some(*store) == self.store).map(|(_, it)| it).collect();
+    /// Takes the numbers of the files that the copy had at startup, if any.
+    pub fn take_found(&self) -> Option<BTreeSet<u64>> {
+        self.storage.found.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.store?)
+    }
+
+    /// Opens and verifies the copy's files. Segments that are damaged, or that have an earlier
+    /// format, are removed.
+    pub fn load(&self, numbers: &BTreeSet<u64>) -> LoadedFiles {
         let mut segments: Vec<NewSegment> = numbers
             .range(CHECKPOINT_NUMBER + 1..)
             .filter_map(|it| self.load_segment(*it))
@@ -99,11 +161,7 @@ impl CopyFiles {
         for name in missing.filter_map(|number| self.file_name(number)) {
             self.storage.report_damage(&name, "it is missing");
         }
-        Ok(LoadedFiles {
-            segments,
-            checkpoint,
-            last_number: numbers.last().copied().unwrap_or(CHECKPOINT_NUMBER),
-        })
+        LoadedFiles { segments, checkpoint }
     }
 
     fn load_segment(&self, number: u64) -> Option<NewSegment> {
@@ -121,7 +179,7 @@ impl CopyFiles {
     fn open(&self, number: u64, name: String, size_bytes: usize) -> Option<NewSegment> {
         let file = Arc::new(SegmentFile::new(name, size_bytes, self));
         match Segment::open(number, file.clone(), &self.storage.cache) {
-            Ok(segment) => return Some(NewSegment { segment, file: Some(file) }),
+            Ok(segment) => return Some(NewSegment { segment: segment.into(), file: Some(file) }),
             Err(_) if Segment::is_outdated(&*file) => {}
             Err(error) => file.report_damage(&error.to_string()),
         }
@@ -130,7 +188,19 @@ impl CopyFiles {
 
     /// Whether a segment of this size should be written to a file, space permitting.
     pub fn needs_file(&self, bytes: usize) -> bool {
-        self.store.is_some() && bytes >= self.storage.min_file_bytes
+        self.store.is_some() && bytes >= self.storage.client.sizes().min_search_file_bytes
+    }
+
+    /// Returns temporary files for a new segment, if it is larger than `max_bytes`.
+    pub fn chunk_files(
+        &self,
+        number: u64,
+        bytes: usize,
+        max_bytes: usize,
+        priority: WritePriority,
+    ) -> Option<Arc<ChunkFiles>> {
+        (self.needs_file(bytes) && bytes > max_bytes)
+            .then(|| ChunkFiles::new(self.storage.clone(), number, priority).into())
     }
 
     /// Whether a segment is in memory only because it could not be written to disk.
@@ -143,15 +213,18 @@ impl CopyFiles {
     pub fn create_segment(
         &self,
         number: u64,
-        bytes: &ChunkedBytes,
+        mut bytes: ChunkedBytes,
         priority: WritePriority,
     ) -> Result<std::result::Result<NewSegment, OutOfSpace>> {
         let size_bytes = bytes.size_bytes();
         let file: Arc<dyn RandomAccessFile> =
             match self.file_name(number).filter(|_| self.needs_file(size_bytes)) {
-                None => Arc::new(bytes.to_contiguous()),
+                None => Arc::new(bytes.to_contiguous()?),
                 Some(name) => {
-                    let opened = self.write(&name, bytes, priority).and_then(|()| {
+                    let is_in_memory = bytes.is_in_memory();
+                    let to_write =
+                        if is_in_memory { bytes.clone() } else { std::mem::take(&mut bytes) };
+                    let opened = self.storage.write(&name, to_write, priority).and_then(|()| {
                         let unreadable = || "a search file could not be read back".into();
                         self.open(number, name, size_bytes).ok_or_else(unreadable)
                     });
@@ -160,35 +233,20 @@ impl CopyFiles {
                         Err(reason) => reason,
                     };
 
-                    let Some(reservation) = self.storage.space.reserve_memory(priority, size_bytes)
-                    else {
+                    let reserve = || self.storage.space.reserve_memory(priority, size_bytes);
+                    let Some(reservation) = is_in_memory.then(reserve).flatten() else {
                         return Ok(Err(OutOfSpace { bytes: size_bytes, reason }));
                     };
                     Arc::new(UnwrittenSegment {
-                        bytes: bytes.to_contiguous(),
+                        bytes: bytes.to_contiguous()?,
                         _reservation: reservation,
                     })
                 }
             };
         Ok(Ok(NewSegment {
-            segment: Segment::open(number, file, &self.storage.cache)?,
+            segment: Segment::open(number, file, &self.storage.cache)?.into(),
             file: None,
         }))
-    }
-
-    /// Writes a file if there is space. The error text may be shown to a client.
-    fn write(
-        &self,
-        name: &str,
-        bytes: &ChunkedBytes,
-        priority: WritePriority,
-    ) -> std::result::Result<(), String> {
-        let Some(_reservation) = self.storage.space.reserve_disk(priority, bytes.size_bytes())
-        else {
-            return Err("the disk has no room for more search files".into());
-        };
-        let written = self.storage.blob_store.write(name, bytes);
-        written.map_err(|error| format!("a search file could not be written: {error}"))
     }
 
     fn read_checkpoint(&self) -> Result<Option<IndexCheckpoint>> {
@@ -207,7 +265,11 @@ impl CopyFiles {
     pub fn replace_checkpoint(&self, snapshot: &IndexSnapshot, coverage: LogCoverage) -> bool {
         self.remove_checkpoint();
         let write = |name: String| {
-            self.write(&name, &IndexCheckpoint::encode(snapshot, coverage), WritePriority::Merge)
+            self.storage.write(
+                &name,
+                IndexCheckpoint::encode(snapshot, coverage),
+                WritePriority::Merge,
+            )
         };
         self.storage.space.has_space(WritePriority::Merge, 0)
             && !snapshot.segments().any(|segment| self.is_unwritten(segment))
@@ -224,15 +286,6 @@ impl CopyFiles {
     fn file_name(&self, number: u64) -> Option<String> {
         self.store.map(|store| file_name(store, number))
     }
-}
-
-/// Removes every file that does not belong to one of `live_stores`.
-pub(super) fn remove_orphans(blob_store: &dyn BlobStore, live_stores: &BTreeSet<StoreId>) {
-    let is_live = |name: &String| {
-        parse_file_name(name).is_some_and(|(store, _)| live_stores.contains(&store))
-    };
-    let names = blob_store.list().unwrap_or_default().into_iter();
-    names.filter(|name| !is_live(name)).for_each(|name| drop(blob_store.remove(&name)));
 }
 
 fn file_name(store: StoreId, number: u64) -> String {

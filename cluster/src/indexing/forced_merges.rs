@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use pawl_search::{IndexSnapshot, SegmentMerge};
+use pawl_search::{IndexSnapshot, MergeLimits, SegmentMerge};
 
 #[derive(Debug, Default)]
 pub(super) struct ForcedMerges {
@@ -49,7 +49,7 @@ impl ForcedMerges {
     }
 
     /// Plans the waiting requests if the previous plan is finished, and returns whether it did.
-    pub fn plan(&mut self, snapshot: &IndexSnapshot) -> bool {
+    pub fn plan(&mut self, snapshot: &IndexSnapshot, limits: MergeLimits) -> bool {
         let waiting = self.requests.values().filter_map(|progress| match progress {
             Progress::Waiting { max_segments } => Some(*max_segments),
             Progress::Planned => None,
@@ -58,7 +58,7 @@ impl ForcedMerges {
             return false;
         };
         self.requests.values_mut().for_each(|it| *it = Progress::Planned);
-        self.planned = snapshot.forced_merges(max_segments);
+        self.planned = snapshot.forced_merges(max_segments, limits);
         self.drop_finished(snapshot);
         true
     }
@@ -79,6 +79,8 @@ impl ForcedMerges {
 mod tests {
     use super::*;
 
+    const LIMITS: MergeLimits = MergeLimits { bytes: 1000, documents: 10 };
+
     /// Returns a request whose plan is in progress.
     fn with_plan() -> (ForcedMerges, u64) {
         let mut merges = ForcedMerges { planned: vec![vec![1, 2]], ..ForcedMerges::default() };
@@ -92,10 +94,10 @@ mod tests {
         let (mut merges, first) = with_plan();
         let second = merges.request(1);
         let without_inputs = IndexSnapshot::default();
-        assert!(!merges.plan(&without_inputs) && !merges.is_finished(first));
+        assert!(!merges.plan(&without_inputs, LIMITS) && !merges.is_finished(first));
         merges.drop_finished(&without_inputs);
         assert!(merges.is_finished(first) && !merges.is_finished(second));
-        assert!(merges.plan(&without_inputs) && merges.is_empty());
+        assert!(merges.plan(&without_inputs, LIMITS) && merges.is_empty());
     }
 
     #[test]
@@ -103,6 +105,6 @@ mod tests {
         let (mut merges, first) = with_plan();
         merges.request(1);
         merges.cancel(first);
-        assert!(merges.plan(&IndexSnapshot::default()));
+        assert!(merges.plan(&IndexSnapshot::default(), LIMITS));
     }
 }

@@ -1,16 +1,19 @@
-//! Chooses which of one copy's segments to merge, and runs one merge at a time.
+//! Chooses which of one copy's segments to merge, and runs the merges.
+//!
+//! A copy runs one small merge and one large merge at a time, on separate threads. A large one may
+//! take a minute, during which small segments must not pile up.
 
 use std::sync::Arc;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use pawl_search::{IndexSnapshot, SegmentMerge};
+use futures::future::{BoxFuture, select_all};
+use futures::{FutureExt, TryFutureExt};
+use pawl_search::{ChunkStore, IndexSnapshot, SegmentMerge};
 use tokio::time::Instant;
 
 use super::Shared;
 use super::backlog::Backlog;
 use super::files::{CopyFiles, NewSegment};
-use super::segment_store::SegmentStore;
+
 use super::space::WritePriority;
 use crate::timing::{INDEXING_RETRY_INTERVAL, RECLAIM_DELAY};
 
@@ -23,16 +26,22 @@ const MAX_DELETED_PERCENT_IDLE: u64 = 10;
 /// A finished merge and its output. `None` if an input was damaged, or the output did not fit.
 pub(super) type MergeResult = pawl_search::Result<Option<(SegmentMerge, NewSegment)>>;
 
+struct RunningMerge {
+    inputs: Vec<u64>,
+    is_large: bool,
+    result: BoxFuture<'static, MergeResult>,
+}
+
 pub(super) struct MergeScheduler {
     shared: Arc<Shared>,
     backlog: Arc<Backlog>,
-    running: Option<BoxFuture<'static, MergeResult>>,
+    running: Vec<RunningMerge>,
     paused_until: Instant,
 }
 
 impl MergeScheduler {
     pub fn new(shared: Arc<Shared>, backlog: Arc<Backlog>) -> Self {
-        Self { shared, backlog, running: None, paused_until: Instant::now() }
+        Self { shared, backlog, running: Vec::new(), paused_until: Instant::now() }
     }
 
     /// Returns when [`Self::start`] should next be called, assuming that nothing changes before
@@ -43,9 +52,6 @@ impl MergeScheduler {
         files: &CopyFiles,
         idle_since: Option<Instant>,
     ) -> Option<Instant> {
-        if self.running.is_some() {
-            return None;
-        }
         let has_candidate = |is_idle| self.candidates(snapshot, files, is_idle).next().is_some();
         let start = match has_candidate(false) {
             true => Instant::now(),
@@ -54,25 +60,23 @@ impl MergeScheduler {
         Some(start.max(self.paused_until))
     }
 
-    /// Starts the first worthwhile merge for which there is space, unless a merge is running.
+    /// Starts the first worthwhile merge for which there is space.
     pub fn start(
         &mut self,
         snapshot: &IndexSnapshot,
-        segment_store: &mut SegmentStore,
+        files: &CopyFiles,
         idle_since: Option<Instant>,
     ) {
-        if self.running.is_some() {
-            return;
+        if self.running.is_empty() {
+            self.backlog.plan_forced_merges(snapshot);
         }
-        self.backlog.plan_forced_merges(snapshot);
         let now = Instant::now();
         if now < self.paused_until {
             return;
         }
 
-        let files = segment_store.files().clone();
         let is_idle = idle_since.is_some_and(|since| since + RECLAIM_DELAY <= now);
-        let candidates: Vec<_> = self.candidates(snapshot, &files, is_idle).collect();
+        let candidates: Vec<_> = self.candidates(snapshot, files, is_idle).collect();
         let has_space = |(merge, priority): &&(SegmentMerge, WritePriority)| {
             let bytes = merge.estimated_bytes();
             !files.needs_file(bytes) || files.storage.space.has_space(*priority, bytes)
@@ -85,31 +89,50 @@ impl MergeScheduler {
         };
 
         let measurement = self.backlog.meters.merges.start_sized(merge.estimated_bytes() as u64);
-        let number = segment_store.next_segment_number();
-        let merged = self.shared.merge_pool.run(move || match merge.run() {
-            Ok(bytes) => Ok(files
-                .create_segment(number, &bytes, priority)?
-                .ok()
-                .map(|segment| (merge, segment))),
-            Err(_) if merge.is_damaged() => Ok(None),
-            Err(error) => Err(error),
+        let inputs = merge.inputs().map(|segment| segment.name()).collect();
+        let is_large = self.is_large(&merge);
+        let pool = if is_large { &self.shared.large_merge_pool } else { &self.shared.merge_pool };
+        let files = files.clone();
+        let merged = pool.run(move || run(merge, &files, priority));
+        let (shared, backlog) = (self.shared.clone(), self.backlog.clone());
+        let offered = merged.and_then(move |merged| async move {
+            if let Some((_, output)) = merged.as_ref().filter(|_| is_large) {
+                shared.offers.await_replicas(&output.segment, &backlog).await;
+            }
+            Ok(merged)
         });
-        self.running = Some(merged.inspect(|_| drop(measurement)).boxed());
+        let result = offered.inspect(|_| drop(measurement)).boxed();
+        self.running.push(RunningMerge { inputs, is_large, result });
     }
 
-    /// Waits for the running merge, if there is one. This is cancel-safe.
+    /// Waits for one of the running merges, if there are any. This is cancel-safe.
     pub async fn finish(&mut self) -> Option<MergeResult> {
-        let merged = self.running.as_mut()?.await;
-        self.running = None;
+        self.running.first()?;
+        let (merged, at, _) = select_all(self.running.iter_mut().map(|it| &mut it.result)).await;
+        self.running.remove(at);
         if !matches!(merged, Ok(Some(_))) {
             self.paused_until = Instant::now() + INDEXING_RETRY_INTERVAL;
         }
         Some(merged)
     }
 
-    /// Abandons the running merge. Its output file is removed when the job ends.
+    /// Abandons the running merges. Their output files are removed when the jobs end.
     pub fn abort(&mut self) {
-        self.running = None;
+        self.running.clear();
+    }
+
+    fn is_large(&self, merge: &SegmentMerge) -> bool {
+        merge.estimated_bytes() > self.shared.storage.space.max_buffered_bytes()
+    }
+
+    /// Whether `merge` can run beside the running merges. Forced merges are planned only while none
+    /// is running, so they run alone.
+    fn can_start(&self, merge: &SegmentMerge) -> bool {
+        self.running.iter().all(|running| {
+            running.is_large != self.is_large(merge)
+                && merge.inputs().all(|it| !running.inputs.contains(&it.name()))
+                && !self.backlog.has_forced_merges()
+        })
     }
 
     /// Returns the worthwhile merges, most useful first.
@@ -129,7 +152,8 @@ impl MergeScheduler {
         });
 
         // Then a merge that reduces the number of segments.
-        let tiered = snapshot.next_merge().map(|merge| {
+        let busy: Vec<u64> = self.running.iter().flat_map(|it| it.inputs.clone()).collect();
+        let tiered = snapshot.next_merge(self.shared.merge_limits(), &busy).map(|merge| {
             let priority =
                 if is_in_memory(&merge) { WritePriority::Urgent } else { WritePriority::Merge };
             (merge, priority)
@@ -153,6 +177,25 @@ impl MergeScheduler {
                 None
             }
         });
-        forced.chain(tiered).chain(rewrites).filter(|(merge, _)| !merge.is_damaged())
+        forced
+            .chain(tiered)
+            .chain(rewrites)
+            .filter(|(merge, _)| !merge.is_damaged() && self.can_start(merge))
+    }
+}
+
+fn run(merge: SegmentMerge, files: &CopyFiles, priority: WritePriority) -> MergeResult {
+    let number = files.storage.next_segment_number();
+    let max_bytes = files.storage.space.max_buffered_bytes();
+    let chunk_files = files.chunk_files(number, merge.estimated_bytes(), max_bytes, priority);
+    let merged = merge.run(chunk_files.clone().map(|it| it as Arc<dyn ChunkStore>).as_ref());
+    let has_failed =
+        || merge.is_damaged() || chunk_files.as_ref().is_some_and(|it| it.has_failed());
+    if has_failed() {
+        return Ok(None);
+    }
+    match merged.and_then(|bytes| files.create_segment(number, bytes, priority)) {
+        Err(_) if has_failed() => Ok(None),
+        created => Ok(created?.ok().map(|segment| (merge, segment))),
     }
 }

@@ -1,12 +1,13 @@
 //! The search service: maintains a search index for each shard copy on this node, and executes
 //! searches against those indices.
 //!
-//! Unlike Elasticsearch, which adds a document to Lucene as part of the write, Pawl derives its
-//! indices from the table asynchronously. No write waits for indexing. Instead, a search waits
-//! until the index includes the writes that the search must see.
+//! Unlike Elasticsearch, which adds a document to Lucene on every copy as part of the write, Pawl
+//! derives its indices from the table asynchronously, and only on the primary. A search waits until
+//! the index includes the writes that it must see. A write waits only if the index has fallen
+//! behind by more than a [limit](lag).
 //!
-//! The service runs beside the state machine. The state machine sends it [`SearchEvent`]s, and gets
-//! nothing back except the replies to searches.
+//! The service runs beside the state machines. They send it [events](crate::env::SearchEvent), and get back the
+//! replies to searches, and the progress of the indexers.
 //!
 //! # Indexing
 //!
@@ -19,9 +20,9 @@
 //! 4. In the background, segments are merged, and a *checkpoint* of the snapshot is saved so that a
 //!    restart can resume from it.
 //!
-//! Every complete copy has an indexer. A primary's keeps up with the writes. A replica's is
-//! [throttled](throttle) to the node's spare time, and exists so that little is left to index after
-//! a failover. Lock documents have an indexer on the Raft leader, which reads them from memory.
+//! Every complete copy has an indexer. A replica's [downloads] the segments that the primary
+//! [offers], so that only the last moments are left to index after a failover. Lock documents have
+//! an indexer on the Raft leader, which reads them from memory.
 //!
 //! # Searching
 //!
@@ -56,8 +57,10 @@
 //!
 //! | module                         | contents                                         |
 //! | ------------------------------ | ------------------------------------------------ |
-//! | [`backlog`], [`buffered_rows`] | The changes that are waiting to be indexed.      |
+//! | [`backlog`], [`changes`]       | The changes that are waiting to be indexed.      |
+//! | [`lag`]                        | How much of them writers wait for.               |
 //! | [`indexer`], [`row_cursor`]    | The indexing task, and how it reads rows.        |
+//! | [`offers`], [`downloads`]      | Copies segments from a primary to its replicas.  |
 //! | [`merge_scheduler`]            | Chooses and runs segment merges.                 |
 //! | [`forced_merges`]              | The merges that clients have asked for.          |
 //! | [`remap`]                      | Indexing for a new mapping, beside the old one.  |
@@ -65,18 +68,23 @@
 //! | [`serve`], [`contexts`]        | Executes searches, and keeps their contexts.     |
 //! | [`segment_store`]              | Checkpoints, and the lifetime of files.          |
 //! | [`files`], [`segment_file`]    | Reads and writes search files.                   |
+//! | [`chunk_files`]                | The temporary files of large segments.           |
 //! | [`space`], [`shortage`]        | Disk space accounting, and running out of space. |
-//! | [`throttle`], [`pool`]         | The limit on replica indexing, and the threads.  |
+//! | [`service`], [`pool`]          | Dispatches events to tasks, and jobs to threads. |
 //! | [`scrubber`]                   | Verifies search files in the background.         |
 //! | [`usage`]                      | Statistics of each copy's space and work.        |
 
 mod backlog;
-mod buffered_rows;
+mod changes;
+mod chunk_files;
 mod contexts;
+mod downloads;
 mod files;
 mod forced_merges;
 mod indexer;
+mod lag;
 mod merge_scheduler;
+mod offers;
 mod pool;
 mod remap;
 mod row_cursor;
@@ -84,46 +92,48 @@ mod scrubber;
 mod segment_file;
 mod segment_store;
 mod serve;
+mod service;
 mod shortage;
 mod snapshots;
 mod space;
-mod throttle;
 mod usage;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use futures::FutureExt;
-use pawl_proto::search::Phase;
-use pawl_proto::search_failure::Cause;
-use pawl_proto::{ForwardReply, Incarnation, NodeId, PartitionId, SeqNo, StoreId};
-use pawl_search::SegmentCache;
-use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
+use pawl_proto::{PartitionId, StoreId};
+use pawl_search::MergeLimits;
 
+pub(crate) use service::SearchService;
 pub use usage::ProcessProbe;
 
-use self::backlog::Backlog;
 use self::contexts::SearchContexts;
+use self::downloads::DownloadLimits;
 use self::files::SearchStorage;
+use self::offers::Offers;
 use self::pool::ThreadPool;
-use self::row_cursor::RowSource;
 use self::scrubber::SearchScrubber;
-use self::shortage::KeyBudget;
-use self::space::SpaceTracker;
-use self::throttle::Throttle;
+use self::space::ByteBudget;
 use crate::client::Client;
-use crate::env::{SearchEvent, ShardSearch};
-use crate::host::{BlobStore, Workers};
-use crate::limits::{MAX_OPEN_SEARCHES, SEARCH_CACHE_BYTES, Sizes};
+use crate::env::{Inbox, Input, MachineLayout, MachineMessage, NodeContext};
+use crate::host::BlobStore;
+use crate::limits::Sizes;
 use crate::storage::Table;
+
+/// The memory for the changes that wait to be indexed.
+struct ChangeBudgets {
+    primary_keys: ByteBudget,
+    replica_keys: ByteBudget,
+    skipped_keys: ByteBudget,
+    rows: ByteBudget,
+}
 
 /// The state that all of the service's tasks share.
 struct Shared {
     client: Client,
+    inbox: Inbox,
+    layout: MachineLayout,
     table: Arc<Table>,
     storage: Arc<SearchStorage>,
     sizes: Sizes,
@@ -135,210 +145,75 @@ struct Shared {
     /// would delay every step of the indexing that a search waits for.
     reshape_pool: ThreadPool,
     merge_pool: ThreadPool,
-    throttle: Throttle,
-    /// The node's memory budget for [`buffered_rows`], with one permit per byte.
-    row_budget: Arc<Semaphore>,
-    skipped_key_budget: KeyBudget,
+    large_merge_pool: ThreadPool,
+    /// Reads and writes files for replicas, checkpoints, the scrubber and statistics.
+    file_pool: ThreadPool,
+    budgets: ChangeBudgets,
+    offers: Offers,
+    download_limits: DownloadLimits,
     contexts: SearchContexts,
     scrubber: SearchScrubber,
     process_probe: Option<ProcessProbe>,
 }
 
-/// Dispatches the state machine's events, and owns the indexing and search tasks.
-pub(crate) struct SearchService {
-    shared: Arc<Shared>,
-    backlogs: BTreeMap<PartitionId, Arc<Backlog>>,
-    /// The ids of the searches in progress. A coordinator resends a search that is slow to reply,
-    /// and such duplicates are ignored.
-    in_flight: BTreeSet<(NodeId, Incarnation, u64)>,
-    tasks: JoinSet<Option<(NodeId, ForwardReply)>>,
-}
-
-impl SearchService {
-    /// Starts the thread pools and background tasks. Removes the search files of every store that
-    /// is not in `live_stores`.
-    pub fn start(
+impl Shared {
+    /// Starts the thread pools. Removes the search files of every store that is not in
+    /// `live_stores`.
+    fn new(
         client: Client,
-        table: Arc<Table>,
+        node: &NodeContext,
+        inbox: Inbox,
         blob_store: Arc<dyn BlobStore>,
-        sizes: Sizes,
-        workers: &dyn Workers,
         live_stores: &BTreeSet<StoreId>,
         process_probe: Option<ProcessProbe>,
     ) -> io::Result<Self> {
-        files::remove_orphans(blob_store.as_ref(), live_stores);
-
+        let workers = client.workers();
         let cores = workers.cores();
-        let index_pool = ThreadPool::start("index", cores.div_ceil(2), workers)?;
-        let storage = Arc::new(SearchStorage {
-            space: SpaceTracker::new(blob_store.clone(), sizes.search_unwritten_bytes),
-            blob_store,
-            cache: SegmentCache::new(SEARCH_CACHE_BYTES),
-            min_file_bytes: sizes.min_search_file_bytes,
-            client: client.clone(),
-            removal_pool: index_pool.clone(),
-        });
-        let shared = Arc::new(Shared {
+        let pool = |name, threads| ThreadPool::start(name, threads, workers.as_ref());
+        let sizes = node.sizes;
+        let merge_threads = node.index_threads.div_ceil(2);
+        let file_pool = pool("search-io", cores.clamp(3, 8))?;
+        Ok(Self {
+            storage: SearchStorage::open(
+                blob_store,
+                live_stores,
+                client.clone(),
+                file_pool.clone(),
+            )
+            .into(),
             client,
-            table,
-            storage,
+            inbox,
+            layout: node.layout,
+            table: node.table.clone(),
             sizes,
-            search_pool: ThreadPool::start("search", cores, workers)?,
-            index_pool,
-            reshape_pool: ThreadPool::start("reshape", cores.div_ceil(2), workers)?,
-            merge_pool: ThreadPool::start("merge", cores.div_ceil(4), workers)?,
-            throttle: Throttle::default(),
-            row_budget: Semaphore::new(sizes.search_buffered_bytes).into(),
-            skipped_key_budget: KeyBudget {
-                used_bytes: Arc::default(),
-                max_bytes: sizes.search_backlog_bytes / 4,
+            search_pool: pool("search", cores)?,
+            index_pool: pool("index", node.index_threads)?,
+            reshape_pool: pool("reshape", node.index_threads)?,
+            merge_pool: pool("merge", merge_threads)?,
+            large_merge_pool: pool("large-merge", merge_threads)?,
+            file_pool,
+            budgets: ChangeBudgets {
+                primary_keys: ByteBudget::new(sizes.search_backlog_bytes),
+                replica_keys: ByteBudget::new(sizes.search_backlog_bytes),
+                skipped_keys: ByteBudget::new(sizes.search_backlog_bytes / 4),
+                rows: ByteBudget::new(sizes.search_buffered_bytes),
             },
+            offers: Offers::default(),
+            download_limits: DownloadLimits::default(),
             contexts: SearchContexts::default(),
             scrubber: SearchScrubber::default(),
             process_probe,
-        });
-
-        let mut tasks = JoinSet::new();
-        tasks.spawn(contexts::expire(shared.clone()).map(|()| None));
-        tasks.spawn(space::monitor(shared.clone()).map(|()| None));
-        tasks.spawn(scrubber::run(shared.clone()).map(|()| None));
-        tasks.spawn(remap::coordinate(shared.client.clone()).map(|()| None));
-        Ok(Self { shared, backlogs: BTreeMap::new(), in_flight: BTreeSet::new(), tasks })
-    }
-
-    /// Handles an event from the state machine.
-    ///
-    /// A turn's events must be handled before its jobs are submitted to the table. Otherwise an
-    /// indexer could publish a snapshot of a store that is being purged, or read rows that are
-    /// beyond the backlog's horizon.
-    pub fn handle(&mut self, event: SearchEvent) {
-        match event {
-            SearchEvent::CopyReady { partition, store, pending, term_history, is_primary } => {
-                self.backlog(partition, RowSource::Store(store), pending)
-                    .set_role(term_history, is_primary);
-            }
-            SearchEvent::Applying { partition, point, transactions } => {
-                self.backlogs.get(&partition).inspect(|it| it.set_horizon(point, transactions));
-            }
-            SearchEvent::Applied { partition, changes, point } => {
-                self.shared.throttle.activity.fetch_add(1, Relaxed);
-                self.backlogs.get(&partition).inspect(|backlog| backlog.add(&changes, point));
-            }
-            SearchEvent::CatchUp { partition, parent, handle } => {
-                // An index with a disabled mapping is indexed only once it has been searched.
-                let catalog = self.shared.client.catalog();
-                let is_searched =
-                    catalog.mapping(partition.index).is_some_and(|it| !it.is_disabled())
-                        || self.backlogs.get(&parent).is_some_and(|it| it.latest().is_some());
-                if let Some(backlog) =
-                    self.backlogs.get(&partition).filter(|_| is_searched).cloned()
-                {
-                    self.tasks.spawn(async move {
-                        backlog.catch_up(SeqNo(0)).await;
-                        drop(handle);
-                        None
-                    });
-                }
-            }
-            SearchEvent::CopyClosed(partition) => {
-                drop(self.backlogs.remove(&partition).inspect(|it| it.close()))
-            }
-            SearchEvent::LockDocuments { partition, rows, point } => {
-                self.backlog(partition, RowSource::Memory(rows.clone()), point..point)
-                    .replace_rows(rows, point);
-            }
-            SearchEvent::Search(request) => self.search(*request),
-        }
-    }
-
-    /// Closes the lock document indexers of indices that have been deleted, and acts on the end of
-    /// remaps.
-    pub fn on_catalog_changed(&mut self) {
-        let catalog = self.shared.client.catalog();
-        let is_gone = |partition: &PartitionId, _: &mut _| {
-            partition.shard.is_none() && catalog.index(partition.index).is_none()
-        };
-        self.backlogs.extract_if(.., is_gone).for_each(|(_, backlog)| backlog.close());
-
-        for (partition, backlog) in &mut self.backlogs {
-            if let Some(successor) = backlog.end_remap() {
-                self.shared.scrubber.add(*partition, &successor);
-                *backlog = successor;
-            }
-        }
-    }
-
-    /// Waits for the next finished search, and returns its reply and the node to send it to.
-    pub async fn next_reply(&mut self) -> (NodeId, ForwardReply) {
-        loop {
-            let ended = self.tasks.join_next().await.expect("the background tasks never end");
-            if let Some((reply_to, reply)) = ended.expect("a panic ends the node") {
-                self.in_flight.remove(&(reply_to, reply.incarnation, reply.number));
-                return (reply_to, reply);
-            }
-        }
-    }
-
-    /// Returns the partition's backlog. On first use, creates it and starts its indexer.
-    fn backlog(
-        &mut self,
-        partition: PartitionId,
-        source: RowSource,
-        pending: Range<SeqNo>,
-    ) -> &Backlog {
-        self.backlogs.entry(partition).or_insert_with(|| {
-            let backlog =
-                Arc::new(Backlog::new(partition.index, source, pending.start, self.shared.clone()));
-            let indexer = indexer::run(partition, pending, backlog.clone(), self.shared.clone());
-            self.tasks.spawn(indexer.map(|()| None));
-            self.shared.scrubber.add(partition, &backlog);
-            backlog
         })
     }
 
-    fn search(&mut self, search: ShardSearch) {
-        if !self.in_flight.insert((search.reply_to, search.reply.incarnation, search.reply.number))
-        {
-            return;
+    fn merge_limits(&self) -> MergeLimits {
+        MergeLimits {
+            bytes: self.sizes.merged_segment_bytes,
+            documents: self.sizes.merged_segment_documents,
         }
+    }
 
-        // Monitoring must work on an overloaded node, and must not keep replicas from indexing. The
-        // coordinators' own limits bound the number of these requests.
-        if let Some(Phase::Usage(request)) = &search.search.phase {
-            let with_segments = request.with_segments.iter().copied().collect();
-            let backlogs = self.backlogs.iter().map(|(id, it)| (*id, it.clone())).collect();
-            let reply = move |usage| Some(serve::reply(search.reply_to, search.reply, Some(usage)));
-            let report = usage::report(backlogs, with_segments, self.shared.clone());
-            self.tasks.spawn(report.map(reply));
-            return;
-        }
-        if matches!(search.search.phase, Some(Phase::ReleaseScrolls(_))) {
-            let total = self.shared.contexts.release_scrolls();
-            let result = pawl_proto::SearchResult { total, ..Default::default() };
-            self.tasks.spawn(std::future::ready(Some(serve::reply(
-                search.reply_to,
-                search.reply,
-                Some(result),
-            ))));
-            return;
-        }
-        self.shared.throttle.activity.fetch_add(1, Relaxed);
-
-        if self.in_flight.len() > MAX_OPEN_SEARCHES {
-            let reason = format!(
-                "a node has reached its limit of {MAX_OPEN_SEARCHES} shards being searched"
-            );
-            let rejection =
-                serve::failure_result(Cause::Overloaded, "es_rejected_execution_exception", reason);
-            self.tasks.spawn(std::future::ready(Some(serve::reply(
-                search.reply_to,
-                search.reply,
-                Some(rejection),
-            ))));
-            return;
-        }
-
-        let backlog = self.backlogs.get(&search.reply.partition).cloned();
-        self.tasks.spawn(serve::serve(search, backlog, self.shared.clone()).map(Some));
+    fn notify_machine(&self, partition: PartitionId, message: MachineMessage) {
+        self.inbox.notify(self.layout.owner(partition), Input::Machine(message));
     }
 }

@@ -10,7 +10,7 @@
 //!    instead.
 //!
 //! A new leader simply asks again, and so does the leader after a shard's failover. Replicas have
-//! no successor, and reindex in spare time after the switch.
+//! no successor, and fetch the new segments after the switch.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -35,22 +35,22 @@ use crate::timing::{REMAP_POLL_TIMEOUT, REMAP_RETRY_PAUSE};
 pub(super) async fn coordinate(client: Client) {
     let mut active = BTreeSet::new();
     let mut running = FuturesUnordered::new();
+    let mut known = Arc::<Catalog>::default();
     loop {
-        let waiting = |catalog: &Catalog| -> Vec<IndexId> {
-            let remapped = catalog.indices().filter(|index| index.remap.is_some());
-            remapped.map(|index| index.id).filter(|id| !active.contains(id)).collect()
-        };
         tokio::select! {
-            biased;
-            Some(id) = running.next() => drop(active.remove(&id)),
-            () = client.wait_for_catalog_forever(|catalog| !waiting(catalog).is_empty()) => {
-                let new = waiting(&client.catalog());
-                if new.is_empty() {
-                    sleep(REMAP_RETRY_PAUSE).await;
-                }
-                running.extend(new.iter().map(|id| coordinate_index(&client, *id)));
-                active.extend(new);
-            }
+                    biased;
+                    Some(id) = running.next() => drop(active.remove(&id)),
+                    () = client.wait_for_catalog_forever(|catalog| !std::ptr::eq(catalog, &*known)) => {}
+        }
+        let catalog = client.catalog();
+        let is_remapped = |id: &IndexId| catalog.index(*id).is_some_and(|it| it.remap.is_some());
+        let new =
+            catalog.changed_indices(&known).filter(|id| is_remapped(id) && active.insert(*id));
+        running.extend(new.map(|id| coordinate_index(&client, id)));
+
+        // The wait also ends when the node stops.
+        if Arc::ptr_eq(&std::mem::replace(&mut known, catalog), &known) {
+            sleep(REMAP_RETRY_PAUSE).await;
         }
     }
 }
@@ -132,7 +132,7 @@ pub(super) async fn prepare(
 
     let successor = backlog.successor(id).or_else(|| {
         let successor = backlog.start_successor(id)?;
-        tokio::spawn(indexer::run_successor(partition, point, successor.clone(), shared.clone()));
+        tokio::spawn(indexer::run_successor(point, successor.clone(), shared.clone()));
         Some(successor)
     })?;
     let has_caught_up = successor.catch_up(point).await.is_some();

@@ -4,15 +4,15 @@
 //! change while they are read. That is safe: all of them are committed, and every later change is
 //! added to the backlog, so a later pass corrects the difference.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Bound;
-use std::sync::Arc;
 
 use bytes::Bytes;
+use imbl::OrdMap;
 use pawl_proto::{Document, Stamp, StoreId, StoredDocument};
 use pawl_search::IndexSnapshot;
 
-use super::buffered_rows::BufferedRows;
+use super::changes::{BufferedRow, Changes, lag_of};
 use crate::limits::SEARCH_SEGMENT_DOCUMENTS;
 use crate::storage::{self, RowReader, Store, Table, decode, key};
 
@@ -24,35 +24,55 @@ const SCAN_FACTOR: usize = 2;
 #[derive(Clone, Debug)]
 pub(super) enum RowSource {
     Store(StoreId),
-    Memory(Arc<BTreeMap<Bytes, Bytes>>),
+    Memory(OrdMap<Bytes, Bytes>),
 }
 
 /// The rows that a pass has yet to read.
 #[derive(Debug, Default)]
 pub(super) struct RowCursor {
     /// During a scan, the key from which all documents remain to be read.
-    pub scan_from: Option<Bytes>,
-    pub keys: VecDeque<Bytes>,
-    /// The rows of `keys`. If this is `None`, they are looked up in the source.
-    pub buffered_rows: Option<BufferedRows>,
+    scan_from: Option<Bytes>,
+    /// The changes of the pass. The first batch moves them to `keys`.
+    changes: Changes,
+    /// The keys that remain. One without a row is looked up in the source.
+    keys: VecDeque<(Bytes, Option<BufferedRow>)>,
+    /// Whether the snapshot is exactly as it was before `changes`.
+    is_exact: bool,
 }
 
-/// A batch of rows in key order. A deleted document is `None`.
+/// A batch of rows. A deleted document is `None`.
 pub(super) struct RowBatch {
     rows: Vec<(Bytes, Option<Document>)>,
-    /// For a scan, the key range that the batch covers, with no end for the last batch. A document
-    /// in this range that is not among `rows` does not exist.
-    range: Option<(Bytes, Option<Bytes>)>,
+    origin: Origin,
+    pub lag_bytes: usize,
+}
+
+enum Origin {
+    /// The key range that the batch covers, with no end for the last batch. A document in this
+    /// range that is not among the rows does not exist.
+    Scan(Bytes, Option<Bytes>),
+    /// The snapshot may have any of these rows already.
+    Keys,
+    /// It has none of them. These are the keys for which it may have an older version.
+    Exact(Vec<Bytes>),
 }
 
 impl RowCursor {
+    pub fn new(changes: Changes, is_snapshot_exact: bool) -> Self {
+        Self { is_exact: is_snapshot_exact && changes.has_rows(), changes, ..Self::default() }
+    }
+
     pub fn is_done(&self) -> bool {
-        self.scan_from.is_none() && self.keys.is_empty()
+        !self.is_scanning() && self.keys.is_empty() && self.changes.key_count() == 0
+    }
+
+    pub fn is_scanning(&self) -> bool {
+        self.scan_from.is_some()
     }
 
     /// Whether the next batch is read from the source, rather than from buffered rows.
     pub fn needs_source(&self) -> bool {
-        self.scan_from.is_some() || self.buffered_rows.is_none()
+        self.is_scanning() || !self.changes.has_rows()
     }
 
     pub fn start_scan(&mut self) {
@@ -69,7 +89,7 @@ impl RowCursor {
     ) -> storage::Result<RowBatch> {
         let rows: &dyn RowReader = match source {
             RowSource::Store(store) => &Store::new(table, *store),
-            RowSource::Memory(rows) => &**rows,
+            RowSource::Memory(rows) => rows,
         };
         match self.scan_from.clone() {
             Some(from) => self.scan(rows, from, SCAN_FACTOR * bytes),
@@ -84,43 +104,47 @@ impl RowCursor {
         bytes: usize,
     ) -> storage::Result<RowBatch> {
         let mut rows = Vec::new();
-        let mut read_bytes = 0;
+        let mut lag_bytes = 0;
         let mut rest = None;
         for row in table.range(from.clone()..key::documents().end) {
             let (key, value) = row?;
-            if read_bytes >= bytes || rows.len() >= SCAN_FACTOR * SEARCH_SEGMENT_DOCUMENTS {
+            if lag_bytes >= bytes || rows.len() >= SCAN_FACTOR * SEARCH_SEGMENT_DOCUMENTS {
                 rest = Some(key);
                 break;
             }
-            read_bytes += value.len();
+            lag_bytes += lag_of(&key, Some(&value));
             rows.push((key, decode_live(value)?));
         }
         self.scan_from.clone_from(&rest);
-        Ok(RowBatch { rows, range: Some((from, rest)) })
+        Ok(RowBatch { rows, origin: Origin::Scan(from, rest), lag_bytes })
     }
 
     fn look_up(&mut self, table: &dyn RowReader, bytes: usize) -> storage::Result<RowBatch> {
-        let table = self.buffered_rows.as_ref().map_or(table, |buffered_rows| buffered_rows.rows());
+        if self.keys.is_empty() {
+            self.keys = self.changes.take_distinct();
+        }
         let mut rows = Vec::new();
-        let mut seen = BTreeSet::new();
-        let mut read_bytes = 0;
-        let mut taken = 0;
-        while read_bytes < bytes
-            && rows.len() < SEARCH_SEGMENT_DOCUMENTS
-            && let Some(key) = self.keys.get(taken)
-        {
-            taken += 1;
-            if seen.insert(key.clone()) {
-                let value = table.get(key)?;
-                read_bytes += value.as_ref().map_or(0, Bytes::len);
-                rows.push((key.clone(), value.map(decode_live).transpose()?.flatten()));
+        let mut existing = Vec::new();
+        let mut lag_bytes = 0;
+
+        // Batches of equal size leave no small segment at the end of the pass.
+        let count =
+            self.keys.len().div_ceil(self.keys.len().div_ceil(SEARCH_SEGMENT_DOCUMENTS).max(1));
+        for (key, buffered) in self.keys.iter().take(count) {
+            let value =
+                buffered.as_ref().map_or_else(|| table.get(key), |it| Ok(it.value.clone()))?;
+            existing.extend(buffered.iter().filter(|it| !it.is_new).map(|_| key.clone()));
+            lag_bytes += lag_of(key, value.as_ref());
+            rows.push((key.clone(), value.map(decode_live).transpose()?.flatten()));
+            if lag_bytes >= bytes {
+                break;
             }
         }
 
         // Consume the keys only now that every read has succeeded.
-        self.keys.drain(..taken);
-        rows.sort_unstable_by(|one, other| one.0.cmp(&other.0));
-        Ok(RowBatch { rows, range: None })
+        self.keys.drain(..rows.len());
+        let origin = if self.is_exact { Origin::Exact(existing) } else { Origin::Keys };
+        Ok(RowBatch { rows, origin, lag_bytes })
     }
 }
 
@@ -136,14 +160,17 @@ impl RowBatch {
             .iter()
             .map(|(row, live)| (key::without_prefix(row), live.as_ref().map(|it| it.stamp)));
         let mut expected: Vec<(&[u8], Option<Stamp>)> = expected.collect();
-        match &self.range {
-            Some((from, to)) => {
+        match &self.origin {
+            Origin::Scan(from, to) => {
                 let to = to
                     .as_ref()
                     .map_or(Bound::Unbounded, |to| Bound::Excluded(key::without_prefix(to)));
                 snapshot.update_range(key::without_prefix(from), to, &mut expected)?;
             }
-            None => snapshot.update(&mut expected)?,
+            Origin::Keys => snapshot.update(&mut expected)?,
+            Origin::Exact(keys) => {
+                snapshot.delete(keys.iter().map(|it| key::without_prefix(it)))?
+            }
         }
 
         // The update has cleared the stamp of each document that is already indexed.

@@ -67,7 +67,7 @@ async fn scrub_segment(segment: &Weak<Segment>, shared: &Shared) {
     for chunk in chunks {
         let Some(segment) = segment.upgrade() else { return };
         let bytes = chunk.len();
-        let verified = shared.index_pool.run(move || segment.verify(chunk)).await;
+        let verified = shared.file_pool.run(move || segment.read(chunk)).await;
         count_and_throttle(bytes, shared).await;
         if verified.is_err() {
             return;
@@ -79,7 +79,7 @@ async fn scrub_checkpoint(backlog: &Weak<Backlog>, shared: &Shared) {
     let Some(backlog) = backlog.upgrade() else { return };
     let RowSource::Store(store) = backlog.source() else { return };
     let storage = shared.storage.clone();
-    let verified = shared.index_pool.run(move || match storage.read_checkpoint(store)? {
+    let verified = shared.file_pool.run(move || match storage.read_checkpoint(store)? {
         Some(bytes) => IndexCheckpoint::decode(&bytes).map(|_| bytes.len()),
         None => Ok(0),
     });

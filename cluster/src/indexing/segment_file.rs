@@ -55,13 +55,9 @@ impl RandomAccessFile for SegmentFile {
 }
 
 impl Drop for SegmentFile {
-    /// Removes the file on a pool thread, because this may run on the node's main thread, which
-    /// must not wait for the disk. If the removal fails, the next startup finds the file obsolete.
     fn drop(&mut self) {
         if !*self.is_retained.get_mut() {
-            let blob_store = self.files.storage.blob_store.clone();
-            let name = std::mem::take(&mut self.name);
-            self.files.storage.removal_pool.spawn(move || drop(blob_store.remove(&name)));
+            self.files.storage.remove_later(std::mem::take(&mut self.name));
         }
     }
 }

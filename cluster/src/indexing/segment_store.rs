@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use pawl_proto::{SeqNo, StoreId};
 use pawl_search::{IndexSnapshot, LogCoverage, Segment};
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::Shared;
@@ -21,16 +21,12 @@ use super::files::{CopyFiles, LoadedFiles, NewSegment};
 use super::segment_file::SegmentFile;
 use crate::timing::MIN_INDEX_CHECKPOINT_INTERVAL;
 
-/// The number of a store's latest segment, which a backlog and its successor share. It is `None`
-/// until the store's files have been listed.
-pub(super) type SegmentNumbers = watch::Sender<Option<u64>>;
-
 pub(super) struct SegmentStore {
     shared: Arc<Shared>,
     files: CopyFiles,
     /// The files that the snapshot or the checkpoint needs, by segment number.
     live_files: BTreeMap<u64, Arc<SegmentFile>>,
-    numbers: SegmentNumbers,
+
     /// The segments that the checkpoint refers to.
     checkpointed: BTreeSet<u64>,
     /// Whether the checkpoint needs to be rewritten.
@@ -41,17 +37,11 @@ pub(super) struct SegmentStore {
 impl SegmentStore {
     /// If `store` is `None`, nothing is written to disk. `on_damage` is notified when a file is
     /// found to be damaged.
-    pub fn new(
-        store: Option<StoreId>,
-        numbers: SegmentNumbers,
-        on_damage: Arc<Notify>,
-        shared: Arc<Shared>,
-    ) -> Self {
+    pub fn new(store: Option<StoreId>, on_damage: Arc<Notify>, shared: Arc<Shared>) -> Self {
         Self {
             files: CopyFiles { storage: shared.storage.clone(), store, on_damage },
             shared,
             live_files: BTreeMap::new(),
-            numbers,
             checkpointed: BTreeSet::new(),
             is_dirty: false,
             next_checkpoint: Instant::now(),
@@ -65,9 +55,10 @@ impl SegmentStore {
     /// are missing. Otherwise returns all intact segments and no coverage, and the caller must
     /// compare them with the table.
     pub async fn load(&mut self, pending: Range<SeqNo>) -> (IndexSnapshot, Option<LogCoverage>) {
+        let Some(numbers) = self.files.take_found() else { return Default::default() };
         let files = self.files.clone();
-        let loaded = self.shared.merge_pool.run(move || {
-            let LoadedFiles { segments, checkpoint, last_number } = files.load()?;
+        let loaded = self.shared.large_merge_pool.run(move || {
+            let LoadedFiles { segments, checkpoint } = files.load(&numbers);
             let mut all_segments = IndexSnapshot::default();
             let mut live_files = BTreeMap::new();
             for NewSegment { segment, file } in segments {
@@ -86,14 +77,14 @@ impl SegmentStore {
             if resumed.is_none() {
                 files.remove_checkpoint();
             }
-            Ok((all_segments, resumed, live_files, last_number))
+            Ok((all_segments, resumed, live_files))
         });
 
-        let (all_segments, resumed, live_files, last_number) = loaded.await.unwrap_or_default();
+        let (all_segments, resumed, live_files) = loaded.await.unwrap_or_default();
         self.live_files = live_files;
         self.checkpointed =
             resumed.iter().flat_map(|(snapshot, _)| snapshot.segment_names()).collect();
-        self.numbers.send_replace(self.checkpointed.last().copied().max(Some(last_number)));
+        resumed.iter().for_each(|(snapshot, _)| self.files.storage.reserve_names(snapshot));
         resumed.map_or((all_segments, None), |(snapshot, coverage)| (snapshot, Some(coverage)))
     }
 
@@ -101,18 +92,8 @@ impl SegmentStore {
         &self.files
     }
 
-    /// Allocates the number of a new segment.
-    pub fn next_segment_number(&mut self) -> u64 {
-        let mut next = 0;
-        self.numbers.send_modify(|last| {
-            next = last.expect("the files are listed before any is written") + 1;
-            *last = Some(next);
-        });
-        next
-    }
-
     /// Retains the file of a segment that is about to be added to the snapshot.
-    pub fn register(&mut self, NewSegment { segment, file }: NewSegment) -> Segment {
+    pub fn register(&mut self, NewSegment { segment, file }: NewSegment) -> Arc<Segment> {
         if let Some(file) = file {
             file.set_retained(true);
             self.live_files.insert(segment.name(), file);
@@ -150,7 +131,7 @@ impl SegmentStore {
         let files = self.files.clone();
         let to_write = snapshot.clone();
         let written =
-            self.shared.index_pool.run(move || Ok(files.replace_checkpoint(&to_write, coverage)));
+            self.shared.file_pool.run(move || Ok(files.replace_checkpoint(&to_write, coverage)));
         let is_written = written.await == Ok(true);
         self.checkpointed = snapshot.segment_names().filter(|_| is_written).collect();
         self.is_dirty = !is_written;
@@ -170,7 +151,7 @@ impl SegmentStore {
         self.is_dirty = false;
         if !std::mem::take(&mut self.checkpointed).is_empty() {
             let files = self.files.clone();
-            let removed = self.shared.index_pool.run(move || {
+            let removed = self.shared.file_pool.run(move || {
                 files.remove_checkpoint();
                 Ok(())
             });

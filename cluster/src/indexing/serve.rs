@@ -8,8 +8,7 @@ use std::time::Duration;
 use pawl_proto::search::Phase;
 use pawl_proto::search_failure::Cause;
 use pawl_proto::{
-    AliasNames, ContextId, Fetch, ForwardReply, NodeId, PartitionId, Query, Search, SearchFailure,
-    SearchResult, outcome,
+    AliasNames, ContextId, Fetch, PartitionId, Query, Search, SearchFailure, SearchResult,
 };
 use pawl_search::ParsedSearch;
 use prost::Message;
@@ -21,9 +20,7 @@ use super::snapshots::PublishedSnapshot;
 use super::{Shared, remap};
 use crate::counters::Counter;
 use crate::env::ShardSearch;
-use crate::limits::{
-    MAX_BATCH_BYTES, MAX_MULTI_RESPONSE_BYTES, MAX_SEARCH_CONTEXT_BYTES, MAX_SEARCH_CONTEXTS,
-};
+use crate::limits::{MAX_BATCH_BYTES, MAX_SEARCH_CONTEXTS};
 use crate::timing::SEARCH_STALL_MARGIN;
 
 /// Cancels a running query when the task that waits for it is dropped.
@@ -36,28 +33,15 @@ impl Drop for CancelOnDrop {
     }
 }
 
-/// Executes a step within its timeout, and returns the reply. If the step times out or cannot run
-/// on this copy, the reply has no outcome, and the coordinator retries until its deadline.
+/// Executes a step within its timeout. If the step times out or cannot run on this copy, there is
+/// no result, and the coordinator retries until its deadline.
 pub(super) async fn serve(
     mut request: ShardSearch,
     backlog: Option<Arc<Backlog>>,
     shared: Arc<Shared>,
-) -> (NodeId, ForwardReply) {
+) -> Option<SearchResult> {
     let time_limit = Duration::from_millis(request.search.timeout_ms);
-    let result =
-        timeout(time_limit, search(&mut request, backlog.as_deref(), &shared)).await.ok().flatten();
-    let result = result.map(|it| SearchResult { node: shared.client.node_info().id, ..it });
-    reply(request.reply_to, request.reply, result)
-}
-
-pub(crate) fn reply(
-    reply_to: NodeId,
-    reply: ForwardReply,
-    result: Option<SearchResult>,
-) -> (NodeId, ForwardReply) {
-    let outcomes =
-        result.map(|it| outcome::Kind::SearchResult(it.into()).into()).into_iter().collect();
-    (reply_to, ForwardReply { outcomes, ..reply })
+    timeout(time_limit, search(&mut request, backlog.as_deref(), &shared)).await.ok().flatten()
 }
 
 pub(super) fn failure_result(cause: Cause, kind: &str, reason: String) -> SearchResult {
@@ -137,10 +121,12 @@ async fn search(
             let _measurement = backlog.map(|it| it.meters.fetches.start());
             self::fetch(fetch, partition, published.clone(), shared).await?
         }
-        (Some(Phase::Scroll(scroll)), Some(id)) => match shared.contexts.set_scroll(id, scroll) {
-            true => Ok(SearchResult::default()),
-            false => return Some(too_many_contexts()),
-        },
+        (Some(Phase::Scroll(scroll)), Some(id)) => {
+            match shared.contexts.set_scroll(id, scroll, shared.sizes.search_context_bytes) {
+                true => Ok(SearchResult::default()),
+                false => return Some(too_many_contexts(shared)),
+            }
+        }
         (Some(Phase::Release(_)), Some(id)) => {
             shared.contexts.release(id);
             Ok(SearchResult::default())
@@ -196,18 +182,21 @@ async fn query(
         query.spec.aliases.entry(index.name.clone()).or_insert_with(names);
     }
 
+    query.spec.max_memory_bytes =
+        Some((shared.sizes.aggregation_bytes / shared.client.workers().cores()) as u64);
     let index = index.name.clone();
     let current = catalog.mapping(partition.index)?.clone();
     let cancel = CancelOnDrop::default();
     let is_cancelled = cancel.0.clone();
     shared.client.counters().increment(Counter::Searches);
+    let max_bytes = shared.sizes.response_bytes;
     let run = move || {
         let PublishedSnapshot { snapshot, mapping, .. } = &*published;
         let mapping = mapping.for_old_snapshot(&current);
         let result = ParsedSearch::run(&query, &index, &mapping, snapshot, &is_cancelled)?;
-        if result.encoded_len() > MAX_MULTI_RESPONSE_BYTES + query.spec.inline_bytes as usize {
+        if result.encoded_len() > max_bytes + query.spec.inline_bytes as usize {
             return Err(pawl_search::Error::illegal(format!(
-                "the hits and buckets of a shard exceed the limit of {MAX_MULTI_RESPONSE_BYTES} bytes"
+                "the hits and buckets of a shard exceed the limit of {max_bytes} bytes"
             )));
         }
         Ok(result)
@@ -258,7 +247,7 @@ fn open_context_if_needed(
     };
     match shared.contexts.open(id, partition, published, keep_alive, kind, measurement) {
         true => SearchResult { context: Some(id), ..result },
-        false => too_many_contexts(),
+        false => too_many_contexts(shared),
     }
 }
 
@@ -267,9 +256,10 @@ fn context_missing(id: ContextId, cause: &str) -> SearchResult {
     failure_result(Cause::ContextMissing, "search_context_missing_exception", reason)
 }
 
-fn too_many_contexts() -> SearchResult {
+fn too_many_contexts(shared: &Shared) -> SearchResult {
+    let max_bytes = shared.sizes.search_context_bytes;
     let reason = format!(
-        "a node has reached its limit of {MAX_SEARCH_CONTEXTS} shards, or {MAX_SEARCH_CONTEXT_BYTES} bytes of queries, in \
+        "a node has reached its limit of {MAX_SEARCH_CONTEXTS} shards, or {max_bytes} bytes of queries, in \
          open scrolls and points in time; close the ones that are no longer needed, or let them expire"
     );
     failure_result(Cause::TooManyContexts, "too_many_scroll_contexts_exception", reason)

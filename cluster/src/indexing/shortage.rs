@@ -1,23 +1,16 @@
 //! Tracks the documents that an indexer has skipped because there was no space for their segment,
 //! and decides when to retry.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use bytes::Bytes;
 use pawl_proto::StoredDocument;
 use tokio::time::Instant;
 
-use super::space::{SpaceReservation, SpaceTracker, WritePriority};
+use super::changes::key_memory;
+use super::space::{ByteBudget, SpaceReservation, SpaceTracker, WritePriority};
 use crate::storage::key;
 use crate::timing::INDEXING_RETRY_INTERVAL;
-
-/// The memory budget for the keys of skipped documents, shared by all copies on a node.
-pub(super) struct KeyBudget {
-    pub used_bytes: Arc<AtomicUsize>,
-    pub max_bytes: usize,
-}
 
 pub(super) struct SpaceShortage {
     /// The priority and size of the segment that did not fit.
@@ -37,13 +30,12 @@ impl SpaceShortage {
         Self { priority, bytes, retry_at, skipped: Some(Vec::new()) }
     }
 
-    pub fn skip(&mut self, documents: &[StoredDocument], budget: &KeyBudget) {
+    pub fn skip(&mut self, documents: &[StoredDocument], budget: &ByteBudget) {
         self.skipped = self.skipped.take().and_then(|mut skipped| {
             let keys: Vec<Bytes> =
                 documents.iter().map(|it| key::document(&it.doc_type, &it.id)).collect();
-            let bytes = keys.iter().map(|key| size_of::<Bytes>() + key.len()).sum();
-            let fits = |total| total <= budget.max_bytes;
-            skipped.push((keys, SpaceReservation::new(&budget.used_bytes, bytes, fits)?));
+            let reservation = budget.reserve(key_memory(keys.iter()))?;
+            skipped.push((keys, reservation));
             Some(skipped)
         });
     }
@@ -57,7 +49,7 @@ impl SpaceShortage {
     }
 
     /// Returns the keys of the skipped documents, if they are known.
-    pub fn into_keys(self) -> Option<Vec<Bytes>> {
-        Some(self.skipped?.into_iter().flat_map(|(keys, _)| keys).collect())
+    pub fn into_keys(self) -> Option<Vec<(Vec<Bytes>, SpaceReservation)>> {
+        self.skipped
     }
 }

@@ -14,12 +14,14 @@ pub(super) struct PublishedSnapshot {
     pub snapshot: IndexSnapshot,
     /// The snapshot includes every entry below this position.
     pub point: SeqNo,
-    /// Whether it may also include some later entries, all of them committed. This happens if the
-    /// indexer belonged to a replica, or had fallen far behind.
-    pub is_inexact: bool,
+    /// It includes no entry at or above this one. If that is past `point`, the snapshot is inexact,
+    /// which happens if the indexer had fallen far behind.
+    pub horizon: SeqNo,
     /// The transactions that it may include. Those below `point` are whole.
     pub transactions: TransactionProgress,
     pub mapping: Arc<Mapping>,
+    /// A random number, by which a replica knows whether it has this snapshot.
+    pub version: u64,
 }
 
 #[derive(Debug, Default)]
@@ -42,7 +44,7 @@ impl PublishedSnapshots {
         let selected = lagging.or_else(|| self.latest_at(point, mapping).cloned());
         let selected = selected.filter(|it| may_lag || it.transactions.end <= it.point)?;
         // An inexact snapshot is not reused, or it would outlast the load that caused it.
-        self.lagging = (may_lag && !selected.is_inexact).then(|| selected.clone());
+        self.lagging = (may_lag && selected.horizon <= selected.point).then(|| selected.clone());
         Some(selected)
     }
 
@@ -86,9 +88,10 @@ impl PublishedSnapshots {
             PublishedSnapshot {
                 snapshot,
                 point: reached,
-                is_inexact: false,
+                horizon: reached,
                 transactions: TransactionProgress::default(),
                 mapping: mapping.clone(),
+                version: 0,
             }
             .into(),
         )
@@ -112,7 +115,8 @@ mod tests {
             self.snapshots.publish(PublishedSnapshot {
                 snapshot,
                 point: SeqNo(point),
-                is_inexact,
+                horizon: SeqNo(point + u64::from(is_inexact)),
+                version: 0,
                 transactions: self.transactions,
                 mapping,
             });

@@ -8,13 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use pawl_search::limits::MAX_MERGED_SEGMENT_BYTES;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::Shared;
 use crate::host::BlobStore;
-use crate::limits::DISK_RESERVE_BYTES;
+use crate::limits::{DISK_RESERVE_BYTES, Sizes};
 use crate::timing::SEARCH_SPACE_CHECK_INTERVAL;
 
 /// Why a segment is written. Each priority may use more space than the one before it.
@@ -50,6 +49,7 @@ pub(super) struct OutOfSpace {
 }
 
 /// Bytes that count towards a total until this is dropped.
+#[derive(Debug)]
 pub(super) struct SpaceReservation {
     total: Arc<AtomicUsize>,
     bytes: usize,
@@ -57,11 +57,7 @@ pub(super) struct SpaceReservation {
 
 impl SpaceReservation {
     /// Adds `bytes` to `total`, or returns `None` if `fits` rejects the new total.
-    pub fn new(
-        total: &Arc<AtomicUsize>,
-        bytes: usize,
-        fits: impl Fn(usize) -> bool,
-    ) -> Option<Self> {
+    fn new(total: &Arc<AtomicUsize>, bytes: usize, fits: impl Fn(usize) -> bool) -> Option<Self> {
         let add = |total: usize| Some(total + bytes).filter(|total| fits(*total));
         total.fetch_update(Relaxed, Relaxed, add).ok()?;
         Some(Self { total: total.clone(), bytes })
@@ -74,6 +70,22 @@ impl Drop for SpaceReservation {
     }
 }
 
+/// A limit on memory that all copies on a node share.
+pub(super) struct ByteBudget {
+    used_bytes: Arc<AtomicUsize>,
+    max_bytes: usize,
+}
+
+impl ByteBudget {
+    pub fn new(max_bytes: usize) -> Self {
+        Self { used_bytes: Arc::default(), max_bytes }
+    }
+
+    pub fn reserve(&self, bytes: usize) -> Option<SpaceReservation> {
+        SpaceReservation::new(&self.used_bytes, bytes, |total| total <= self.max_bytes)
+    }
+}
+
 pub(super) struct SpaceTracker {
     blob_store: Arc<dyn BlobStore>,
     /// The free disk space at the last measurement.
@@ -83,19 +95,27 @@ pub(super) struct SpaceTracker {
     /// The total size of the segments that are in memory for lack of disk space.
     unwritten_bytes: Arc<AtomicUsize>,
     max_unwritten_bytes: usize,
+    max_buffered_bytes: usize,
     became_low: Notify,
 }
 
 impl SpaceTracker {
-    pub fn new(blob_store: Arc<dyn BlobStore>, max_unwritten_bytes: usize) -> Self {
+    pub fn new(blob_store: Arc<dyn BlobStore>, sizes: &Sizes) -> Self {
         Self {
             blob_store,
             free_bytes: u64::MAX.into(),
             writing_bytes: Arc::default(),
             unwritten_bytes: Arc::default(),
-            max_unwritten_bytes,
+            max_unwritten_bytes: sizes.search_unwritten_bytes,
+            max_buffered_bytes: sizes.buffered_segment_bytes,
             became_low: Notify::new(),
         }
+    }
+
+    /// The largest segment that is put together in memory. A larger one goes through
+    /// [temporary files](super::chunk_files), and cannot do without the disk.
+    pub fn max_buffered_bytes(&self) -> usize {
+        self.max_buffered_bytes
     }
 
     /// Whether free space is so low that the node rejects documents, or soon will.
@@ -111,7 +131,8 @@ impl SpaceTracker {
     /// Whether a reservation is likely to succeed. This does not touch the disk.
     pub fn has_space(&self, priority: WritePriority, bytes: usize) -> bool {
         self.fits_disk(priority, self.writing_bytes.load(Relaxed) + bytes)
-            || self.fits_memory(priority, self.unwritten_bytes.load(Relaxed) + bytes)
+            || (bytes <= self.max_buffered_bytes()
+                && self.fits_memory(priority, self.unwritten_bytes.load(Relaxed) + bytes))
     }
 
     /// Reserves disk space, after a blocking call to measure it. Hold the reservation until the
@@ -140,7 +161,7 @@ impl SpaceTracker {
         match priority {
             WritePriority::Background | WritePriority::Merge => false,
             WritePriority::Urgent => bytes <= self.max_unwritten_bytes,
-            WritePriority::Reclaim => bytes <= self.max_unwritten_bytes + MAX_MERGED_SEGMENT_BYTES,
+            WritePriority::Reclaim => bytes <= self.max_unwritten_bytes + self.max_buffered_bytes(),
         }
     }
 
@@ -161,7 +182,7 @@ impl SpaceTracker {
 pub(super) async fn monitor(shared: Arc<Shared>) {
     loop {
         let storage = shared.storage.clone();
-        let measured = shared.index_pool.run(move || {
+        let measured = shared.file_pool.run(move || {
             storage.space.measure();
             Ok(())
         });

@@ -85,8 +85,8 @@ pub(super) async fn report(
         let free_bytes = blob_store.free_bytes().map_err(unreadable)?;
         Ok(NodeUsage { copies, segments, free_bytes, process: probe.map(|probe| probe()) })
     };
-    let result = SearchResult { node: shared.client.node_info().id, ..SearchResult::default() };
-    match shared.search_pool.run(measure).await {
+    let result = SearchResult::default();
+    match shared.file_pool.run(measure).await {
         Ok(usage) => SearchResult { usage: Some(usage), ..result },
         Err(error) => SearchResult { failure: Some(error.into()), ..result },
     }
@@ -112,6 +112,7 @@ fn copy_usage(
     }
 
     let Meters { queries, fetches, scrolls, refreshes, merges } = &backlog.meters;
+    let (lag_bytes, lag) = backlog.lag();
     let mut usage = CopyUsage {
         partition,
         table_bytes,
@@ -122,6 +123,8 @@ fn copy_usage(
         refreshes: *refreshes.activity(),
         merges: *merges.activity(),
         waiters: backlog.waiter_count() as u64,
+        lag_bytes: lag_bytes as u64,
+        lag_ms: lag.as_millis() as u64,
         ..CopyUsage::default()
     };
     for segment in segment_usage(partition, backlog) {

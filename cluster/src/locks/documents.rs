@@ -13,7 +13,6 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use pawl_proto::{
@@ -29,8 +28,8 @@ use crate::limits::{ENTRY_BATCH_BYTES, MAX_PARTITION_BACKLOG_BYTES, MAX_STEPS_PE
 use crate::log::{Log, Overlay};
 use crate::metadata::{FIRST_TERM, LockDocumentTable};
 use crate::partition::{
-    self, DiskSpace, ExecContext, Executor, FairScheduler, LockDocumentQuota, PartitionProgress,
-    TurnBudget,
+    self, DiskSpace, ExecContext, Executor, FairScheduler, IndexAllowance, LockDocumentQuota,
+    PartitionProgress, TurnBudget,
 };
 use crate::storage::{self, key};
 use crate::timing::Ticks;
@@ -61,7 +60,7 @@ impl LockDocumentPartition {
             expirer.update_timer(key, Some(value), env.now)?;
         }
         Ok(Self {
-            executor: Executor::new(applied_state, &log, &env.budgets),
+            executor: Executor::new(applied_state, &log, env),
             backlog: env.budgets.backlog.register(),
             quota: LockDocumentQuota::new(
                 rows,
@@ -228,6 +227,7 @@ impl LockDocumentPartitions {
                 DiskSpace::Available
             },
             backlog: backlog.allowance(env.sizes.node_backlog_bytes),
+            index_allowance: IndexAllowance::UNLIMITED,
             quota: Some(quota),
         };
 
@@ -246,12 +246,10 @@ impl LockDocumentPartitions {
             PartitionProgress { commit, durable: commit, confirmed_round: rounds.confirmed() };
         for search in executor.release_replies(progress, env) {
             // The search service cannot read the Raft state, so send it the rows if those that it
-            // has are too old for this search.
+            // has are too old for this search. A clone shares the rows, and copies none.
             if rows_sent_at.is_none_or(|point| point < search.point) {
-                let rows =
-                    table.rows.range(key::documents()).map(|(key, row)| (key.clone(), row.clone()));
                 let partition = search.reply.partition;
-                let rows = Arc::new(rows.collect());
+                let rows = table.rows.clone();
                 env.notify_search_service(SearchEvent::LockDocuments {
                     partition,
                     rows,

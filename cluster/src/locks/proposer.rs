@@ -76,7 +76,12 @@ pub(crate) struct LeaseProposer {
 }
 
 impl LeaseProposer {
-    pub fn submit(&mut self, call: CallId, lease_call: LeaseCall, env: &mut Env) {
+    pub fn submit(&mut self, call: CallId, lease_call: LeaseCall, leases: &Leases, env: &mut Env) {
+        // The table's own limit is the same on all nodes, and may be more than this one can hold.
+        let max_bytes = env.sizes.lease_bytes;
+        if matches!(lease_call.action, Action::Acquire(_)) && leases.stats().bytes >= max_bytes {
+            return env.reply(call, Reply::Lease(Err(RequestFailure::TooManyLeases(max_bytes))));
+        }
         if self.open.len() + self.queued.len() >= MAX_OPEN_LOCK_REQUESTS {
             return env.reply(call, Reply::Lease(Err(RequestFailure::Overloaded)));
         }

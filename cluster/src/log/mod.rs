@@ -32,5 +32,5 @@ pub(crate) mod transactions;
 
 pub(crate) use entries::{InsertResult, Log, LoggedEntry};
 pub(crate) use overlay::Overlay;
-pub(crate) use sessions::{AppliedState, ClientSessions};
+pub(crate) use sessions::{AppliedState, ClientSessions, coordinator_of, first_request_number};
 pub(crate) use term_history::{SALVAGE_JUMP, is_salvage_between, term_below};

@@ -8,6 +8,9 @@
 //! delayed attempt of a closed request must not run, since it may have run before. A session is
 //! thus only as large as its window of open requests.
 //!
+//! A node has a coordinator in each of its state machines, and they close their requests
+//! independently. So each has its own range of numbers, and its own window in the node's session.
+//!
 //! A write's outcome is logged in the same entry as the write, so the two survive a failover or are
 //! truncated together. When the entry is applied, the outcome moves into [`AppliedState`], which is
 //! stored with the rows.
@@ -25,23 +28,49 @@ use super::{feed, transactions};
 /// Later than any real incarnation. It marks a session that is closed for good.
 const LAST_INCARNATION: Incarnation = Incarnation(u64::MAX);
 
-/// The open requests of one coordinating node, in its latest known incarnation.
+/// The bits of a request number below those that identify its coordinator.
+const COUNTER_BITS: u32 = 48;
+
+pub(crate) fn first_request_number(coordinator: u32) -> u64 {
+    u64::from(coordinator) << COUNTER_BITS
+}
+
+pub(crate) fn coordinator_of(number: u64) -> u32 {
+    (number >> COUNTER_BITS) as u32
+}
+
+/// The open requests of one node, in its latest known incarnation.
 #[derive(Clone, Debug, Default)]
 struct ClientSession {
     incarnation: Incarnation,
+    /// By coordinator.
+    windows: BTreeMap<u32, RequestWindow>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct RequestWindow {
     oldest_open: u64,
     outcomes: OutcomeMap,
 }
 
 impl ClientSession {
     fn is_closed(&self, incarnation: Incarnation, number: u64) -> bool {
-        (incarnation, number) < (self.incarnation, self.oldest_open)
+        let oldest_open = self.windows.get(&coordinator_of(number)).map_or(0, |it| it.oldest_open);
+        (incarnation, number) < (self.incarnation, oldest_open)
     }
 
     fn insert(&mut self, incarnation: Incarnation, number: u64, outcome: Outcome) {
         if !self.is_closed(incarnation, number) {
-            self.outcomes.insert(number, outcome);
+            self.window(number).outcomes.insert(number, outcome);
         }
+    }
+
+    fn window(&mut self, number: u64) -> &mut RequestWindow {
+        let coordinator = coordinator_of(number);
+        self.windows.entry(coordinator).or_insert_with(|| RequestWindow {
+            oldest_open: first_request_number(coordinator),
+            outcomes: OutcomeMap::default(),
+        })
     }
 }
 
@@ -58,7 +87,8 @@ impl ClientSessions {
 
     /// Returns the number of outcomes in all sessions.
     pub fn outcome_count(&self) -> usize {
-        self.0.values().map(|session| session.outcomes.len()).sum()
+        let windows = self.0.values().flat_map(|session| session.windows.values());
+        windows.map(|window| window.outcomes.len()).sum()
     }
 
     /// Whether the coordinator has finished with this request. A closed request must not be
@@ -72,7 +102,7 @@ impl ClientSessions {
     pub fn get(&self, origin: &RequestOrigin, number: u64) -> Option<&Outcome> {
         let session =
             self.0.get(&origin.node).filter(|session| session.incarnation == origin.incarnation)?;
-        session.outcomes.get(number)
+        session.windows.get(&coordinator_of(number))?.outcomes.get(number)
     }
 
     pub fn insert(&mut self, origin: &RequestOrigin, number: u64, outcome: Outcome) {
@@ -119,13 +149,15 @@ impl ClientSessions {
             number,
             outcome: outcome.clone(),
         };
-        let sessions = self.0.iter().map(|(&node, session)| SessionOutcomes {
-            origin: RequestOrigin {
-                node,
-                incarnation: session.incarnation,
-                oldest_open: session.oldest_open,
-            },
-            outcomes: session.outcomes.iter().map(request_outcome).collect(),
+        let sessions = self.0.iter().flat_map(|(&node, ClientSession { incarnation, windows })| {
+            windows.values().map(move |window| SessionOutcomes {
+                origin: RequestOrigin {
+                    node,
+                    incarnation: *incarnation,
+                    oldest_open: window.oldest_open,
+                },
+                outcomes: window.outcomes.iter().map(request_outcome).collect(),
+            })
         });
         sessions.collect()
     }
@@ -137,9 +169,12 @@ impl ClientSessions {
             *session =
                 ClientSession { incarnation: origin.incarnation, ..ClientSession::default() };
         }
-        if origin.incarnation == session.incarnation && origin.oldest_open > session.oldest_open {
-            session.oldest_open = origin.oldest_open;
-            session.outcomes.remove_below(origin.oldest_open);
+        if origin.incarnation == session.incarnation
+            && let window = session.window(origin.oldest_open)
+            && origin.oldest_open > window.oldest_open
+        {
+            window.oldest_open = origin.oldest_open;
+            window.outcomes.remove_below(origin.oldest_open);
         }
         session
     }

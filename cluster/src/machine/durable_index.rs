@@ -1,9 +1,9 @@
-//! Reports to the peers how far this node has durably acted on the metadata.
+//! Tracks how far one machine has durably acted on the metadata.
 //!
-//! Applying a Raft command can make a node journal records of its own, for example to drop the
-//! copies of a deleted index. Once those records are synced, the node advertises the command's Raft
-//! index in its heartbeats. A metadata change is acknowledged, and an index deletion finished, on
-//! the basis of these reports.
+//! Applying a Raft command can make a machine journal records of its own, for example to drop the
+//! copies of a deleted index. Once all machines have synced those records, the node advertises the
+//! command's Raft index in its heartbeats. A metadata change is acknowledged, and an index deletion
+//! finished, on the basis of these reports.
 
 use std::collections::VecDeque;
 
@@ -21,16 +21,9 @@ impl DurableIndexTracker {
         self.0.push_back((env.disk.barrier(), applied));
     }
 
-    pub fn advance(&mut self, env: &mut Env) {
-        let mut durable = None;
-        while let Some((_, applied)) = self.0.pop_front_if(|(it, _)| env.disk.is_synced(*it)) {
-            durable = Some(applied);
-        }
-        if let Some(applied) = durable {
-            env.peers.own_heartbeat_mut().durable_applied_index = applied;
-            // A client is probably waiting for this acknowledgement, so do not wait for the next
-            // heartbeat interval.
-            env.broadcast_heartbeat();
-        }
+    /// Returns the highest index that has become durable since the last call, if any has.
+    pub fn take_durable(&mut self, env: &Env) -> Option<u64> {
+        let synced = std::iter::from_fn(|| self.0.pop_front_if(|(it, _)| env.disk.is_synced(*it)));
+        synced.last().map(|(_, applied)| applied)
     }
 }

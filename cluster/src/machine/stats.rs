@@ -11,7 +11,6 @@ use pawl_proto::{NodeId, NodeStats};
 use super::coordinator::Coordinator;
 use crate::counters::Counter;
 use crate::env::{CallId, Env, Reply};
-use crate::replication::LocalShards;
 use crate::timing::{STATS_TIMEOUT, Ticks};
 
 #[derive(Debug)]
@@ -54,18 +53,13 @@ impl StatsCollector {
     }
 }
 
-/// Builds this node's reply to a stats request.
-pub(super) fn own_stats(
-    request: u64,
-    shards: &LocalShards,
-    coordinator: &Coordinator,
-    env: &Env,
-) -> NodeStats {
+/// Starts this node's reply to a stats request. The data machines add their parts.
+pub(super) fn node_stats(request: u64, coordinator: &Coordinator, env: &Env) -> NodeStats {
     let counters = Counter::ALL.iter().map(|it| (it.name().into(), env.counters.get(*it)));
     NodeStats {
         request,
         counters: counters.collect(),
-        copies: shards.stats(),
+        copies: Vec::new(),
         contended: env.counters.contention.most_contended(),
         operations: coordinator.operation_stats(),
         disk_full: env.peers.is_disk_full(env.me),

@@ -3,6 +3,8 @@
 //! Other changes, such as those to aliases, templates and accounts, are dispatched to their own
 //! files.
 
+use std::sync::Arc;
+
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
@@ -98,12 +100,13 @@ fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason
     if shards == 0 || catalog.non_leaving_members().next().is_none() {
         return Err(Reason::Malformed("an index needs at least one shard and one node".into()));
     }
-    if catalog.planned_shards() + shards as usize > MAX_CLUSTER_SHARDS {
+    let totals = catalog.totals.of(&catalog.indices).clone();
+    if totals.planned_shards + shards as usize > MAX_CLUSTER_SHARDS {
         return Err(Reason::TooManyShards(MAX_CLUSTER_SHARDS as u64));
     }
     cluster_settings::check_new_index(catalog, &index, shards)?;
 
-    let mut load = NodeLoad::of(catalog);
+    let mut load = totals.load;
     let copies = catalog.target_copies(&index);
     index.shards = (0..shards).map(|_| new_shard(catalog, copies, &avoid, &mut load)).collect();
     index.first_term = catalog.first_term;
@@ -115,14 +118,17 @@ fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason
     index.ended_remap = None;
     index.split = None;
     index.completed_splits.clear();
-    let id = index.id;
-    let replaced = rollover.as_ref().and_then(|it| aliases::retire_write_index(catalog, it));
-    catalog.insert_index(index);
-    catalog.recompute_aliases();
-    catalog.check_aliases().inspect_err(|_| {
-        catalog.indices.extend(replaced.map(|old| (old.id, old)));
-        remove_index(catalog, id);
-    })
+
+    // The catalog changes only if its aliases are valid afterwards.
+    let mut changed = catalog.clone();
+    let names: Vec<String> = index.aliases.keys().chain([&index.name]).cloned().collect();
+    if let Some(rollover) = &rollover {
+        aliases::retire_write_index(&mut changed, rollover);
+    }
+    changed.insert_index(index);
+    changed.check_aliases(&names)?;
+    *catalog = changed;
+    Ok(())
 }
 
 /// Places a new shard on the least loaded nodes, using those in `avoid` last. Its copies are all
@@ -151,11 +157,11 @@ fn new_shard(
     }
 }
 
-fn remove_index(catalog: &mut Catalog, id: IndexId) -> Option<Index> {
+fn remove_index(catalog: &mut Catalog, id: IndexId) -> Option<Arc<Index>> {
     let index = catalog.indices.remove(&id)?;
     catalog.names.remove(&index.name);
     catalog.mappings.remove(&id);
-    catalog.recompute_aliases();
+    catalog.remove_aliases_of(&index);
     Some(index)
 }
 
@@ -172,7 +178,11 @@ pub(super) fn delete_index(
         NodeSet { nodes: existing.map(|copy| copy.node).collect() }
     };
     let holders = index.shards.iter().map(holders).collect();
-    catalog.pending_deletions.push(PendingDeletion { name: index.name, raft_index, holders });
+    catalog.pending_deletions.push(PendingDeletion {
+        name: index.name.clone(),
+        raft_index,
+        holders,
+    });
     Ok(())
 }
 
@@ -181,7 +191,7 @@ pub(super) fn infer_fields(
     catalog: &mut Catalog,
     InferFields { index: id, known, fields, remap }: InferFields,
 ) -> Result<(), Reason> {
-    let index = catalog.indices.get_mut(&id).ok_or(NOT_FOUND)?;
+    let index = catalog.index_mut(id).ok_or(NOT_FOUND)?;
     let (earlier, inferred) = match (remap, &mut index.remap) {
         (None, _) => (0, &mut index.inferred),
         (Some(id), Some(remap)) if remap.id == id => (index.inferred.len(), &mut remap.inferred),
@@ -207,7 +217,7 @@ fn update_settings(
     let mut settings = index.settings.clone();
     index_settings::overlay(&mut settings, &names, &values);
     index_settings::check_size(&settings)?;
-    let index = catalog.indices.get_mut(&id).ok_or(NOT_FOUND)?;
+    let index = catalog.index_mut(id).ok_or(NOT_FOUND)?;
     index.settings = settings;
     shard_count.into_iter().for_each(|count| split::set_shard_count(index, count, raft_index));
     catalog.reload_mapping(id);

@@ -44,22 +44,32 @@ impl Catalog {
         }
     }
 
-    /// Rebuilds the lookup from alias names to indices.
-    pub(super) fn recompute_aliases(&mut self) {
-        self.aliases.clear();
-        for index in self.indices.values() {
-            index
-                .aliases
-                .keys()
-                .for_each(|name| self.aliases.entry(name.clone()).or_default().push(index.id));
+    /// Adds an index to the lookup from alias names to indices.
+    pub(super) fn add_aliases_of(&mut self, index: &Index) {
+        for name in index.aliases.keys() {
+            let ids = self.aliases.entry(name.clone()).or_default();
+            ids.insert(ids.partition_point(|id| *id < index.id), index.id);
         }
     }
 
-    /// Rejects aliases that share a name with an index, have several write indices, are hidden on
-    /// only some of their indices, or exceed the limits.
-    pub(super) fn check_aliases(&self) -> Result<(), Reason> {
+    pub(super) fn remove_aliases_of(&mut self, index: &Index) {
+        for name in index.aliases.keys() {
+            let mut ids = self.aliases.remove(name).unwrap_or_default();
+            ids.retain(|id| *id != index.id);
+            self.aliases.extend((!ids.is_empty()).then(|| (name.clone(), ids)));
+        }
+    }
+
+    fn recompute_aliases(&mut self) {
+        self.aliases.clear();
+        self.indices.clone().values().for_each(|index| self.add_aliases_of(index));
+    }
+
+    /// Rejects aliases among `names` that share a name with an index, have several write indices,
+    /// or are hidden on only some of their indices. Also checks the limits on all aliases.
+    pub(super) fn check_aliases(&mut self, names: &[String]) -> Result<(), Reason> {
         let conflict = |kind: &str, reason| Err(invalid(kind, reason));
-        for name in self.aliases.keys() {
+        for name in names.iter().filter(|name| self.is_alias(name)) {
             if self.names.contains_key(name) {
                 let reason = format!("[{name}] cannot be the name of both an index and an alias");
                 return conflict("invalid_alias_name_exception", reason);
@@ -79,10 +89,8 @@ impl Catalog {
             }
         }
 
-        let all = || self.indices.values().flat_map(|index| index.aliases.values());
-        if all().count() > MAX_ALIASES
-            || all().map(prost::Message::encoded_len).sum::<usize>() > 16 * MAX_DEFINITION_BYTES
-        {
+        let totals = self.totals.of(&self.indices);
+        if totals.aliases > MAX_ALIASES || totals.alias_bytes > 16 * MAX_DEFINITION_BYTES {
             let limits =
                 format!("{MAX_ALIASES} aliases, totalling {} bytes", 16 * MAX_DEFINITION_BYTES);
             return Err(Reason::Malformed(format!("a cluster may have at most {limits}")));
@@ -100,7 +108,7 @@ pub(super) fn apply_changes(
 ) -> Result<(), Reason> {
     let mut changed = catalog.clone();
     for AliasChange { index: id, name, alias, must_exist } in changes.changes {
-        let index = changed.indices.get_mut(&id).ok_or(Reason::NotFound(Empty {}))?;
+        let index = changed.index_mut(id).ok_or(Reason::NotFound(Empty {}))?;
         match name {
             Some(_) => blocks::check_metadata_change(index)?,
             None => blocks::check_deletion(index)?,
@@ -115,7 +123,8 @@ pub(super) fn apply_changes(
         }
     }
     changed.recompute_aliases();
-    changed.check_aliases()?;
+    let names: Vec<String> = changed.aliases.keys().cloned().collect();
+    changed.check_aliases(&names)?;
     *catalog = changed;
     Ok(())
 }
@@ -137,13 +146,14 @@ pub(super) fn prepare_rollover(
 }
 
 /// Stops an alias's writes from going to the old index of a rollover. An explicit write index keeps
-/// the alias for reads. Returns the index as it was.
-pub(super) fn retire_write_index(catalog: &mut Catalog, rollover: &Rollover) -> Option<Index> {
-    let index = catalog.indices.get_mut(&rollover.old_index)?;
-    let before = index.clone();
-    match index.aliases.get_mut(&rollover.alias)? {
-        alias if alias.is_write_index() => alias.is_write_index = Some(false),
+/// the alias for reads.
+pub(super) fn retire_write_index(catalog: &mut Catalog, rollover: &Rollover) {
+    let Some(mut index) = catalog.index(rollover.old_index).cloned() else { return };
+    catalog.remove_aliases_of(&index);
+    match index.aliases.get_mut(&rollover.alias) {
+        Some(alias) if alias.is_write_index() => alias.is_write_index = Some(false),
         _ => drop(index.aliases.remove(&rollover.alias)),
     }
-    Some(before)
+    catalog.add_aliases_of(&index);
+    catalog.indices.insert(index.id, index.into());
 }

@@ -1,14 +1,20 @@
 //! The catalog: the cluster's members, indices, templates, settings, stored scripts and accounts.
+//!
+//! Every change publishes a new catalog. The maps that grow with the number of indices are
+//! persistent, so two catalogs share what has not changed, and their difference is cheap to find.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 use pawl_proto::{
     Accounts, ClusterId, Configuration, CopyId, Incarnation, Index, IndexId, Member, MetaSnapshot,
     NodeId, PartitionId, PendingDeletion, Placement, ReplicaRange, ShardConfig, StoredScript, Term,
 };
 use pawl_search::Mapping;
 
+use super::load::TotalsCache;
 use super::remap::IndexMappings;
 use crate::document::shard_of;
 use crate::limits::DEFAULT_COPIES;
@@ -22,6 +28,8 @@ pub(crate) fn sequencer_index() -> Index {
     Index { id: IndexId::SEQUENCER, name: "_sequencer".into(), mapping, ..Index::default() }
 }
 
+pub(crate) type Indices = OrdMap<IndexId, Arc<Index>>;
+
 /// The metadata as of one point in the Raft log.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
@@ -33,7 +41,7 @@ pub struct Catalog {
     /// since it would get too few copies.
     pub awaited_members: Vec<String>,
     /// Stored scripts by id.
-    pub scripts: BTreeMap<String, StoredScript>,
+    pub scripts: OrdMap<String, StoredScript>,
     /// Types whose documents are lock documents in every index.
     pub lock_types: Vec<String>,
     /// Users, roles and API keys.
@@ -47,11 +55,12 @@ pub struct Catalog {
     pub(crate) pending_deletions: Vec<PendingDeletion>,
     /// The ids of removed nodes, which may never rejoin.
     pub(super) removed: BTreeSet<NodeId>,
-    pub(crate) indices: BTreeMap<IndexId, Index>,
-    pub(super) names: BTreeMap<String, IndexId>,
-    /// This and `mappings` are derived from `indices`, for fast lookup.
-    pub(super) aliases: BTreeMap<String, Vec<IndexId>>,
-    pub(super) mappings: BTreeMap<IndexId, IndexMappings>,
+    pub(crate) indices: Indices,
+    pub(super) names: OrdMap<String, IndexId>,
+    /// This and the next two are derived from `indices`, for fast lookup.
+    pub(super) aliases: OrdMap<String, Vec<IndexId>>,
+    pub(super) mappings: OrdMap<IndexId, IndexMappings>,
+    pub(super) totals: TotalsCache,
     pub(crate) last_copy: CopyId,
 }
 
@@ -66,7 +75,27 @@ impl Catalog {
 
     /// The index with this id.
     pub fn index(&self, id: IndexId) -> Option<&Index> {
-        self.indices.get(&id)
+        self.indices.get(&id).map(Arc::as_ref)
+    }
+
+    pub(crate) fn index_mut(&mut self, id: IndexId) -> Option<&mut Index> {
+        self.indices.get_mut(&id).map(Arc::make_mut)
+    }
+
+    pub(crate) fn index_ids(&self) -> Vec<IndexId> {
+        self.indices.keys().copied().collect()
+    }
+
+    /// The indices that have been created, changed or deleted since `earlier`.
+    pub(crate) fn changed_indices<'a>(
+        &'a self,
+        earlier: &'a Self,
+    ) -> impl Iterator<Item = IndexId> {
+        earlier.indices.diff(&self.indices).map(|change| match change {
+            DiffItem::Add(id, _)
+            | DiffItem::Update { new: (id, _), .. }
+            | DiffItem::Remove(id, _) => *id,
+        })
     }
 
     /// An index with the mapping by which it is searched.
@@ -146,7 +175,7 @@ impl Catalog {
             index
                 .partitions()
                 .zip(&index.shards)
-                .map(move |(partition, shard)| (partition, index, shard))
+                .map(move |(partition, shard)| (partition, index.as_ref(), shard))
         })
     }
 
@@ -211,7 +240,8 @@ impl Catalog {
             self.names.insert(index.name.clone(), index.id);
         }
         let id = index.id;
-        self.indices.insert(id, index);
+        self.add_aliases_of(&index);
+        self.indices.insert(id, index.into());
         self.reload_mapping(id);
     }
 
@@ -226,7 +256,7 @@ impl Catalog {
             awaited_members: self.awaited_members.clone(),
             members: self.members.values().cloned().collect(),
             removed: self.removed.iter().copied().collect(),
-            indices: self.indices.values().cloned().collect(),
+            indices: self.indices.values().map(|index| Index::clone(index)).collect(),
             scripts: self.scripts.values().cloned().collect(),
             last_copy: self.last_copy,
             lock_types: self.lock_types.clone(),
@@ -257,50 +287,6 @@ impl Catalog {
             ..Self::default()
         };
         snapshot.indices.into_iter().for_each(|index| catalog.insert_index(index));
-        catalog.recompute_aliases();
         catalog
-    }
-}
-
-/// How many copies and primaries each node has.
-#[derive(Debug, Default)]
-pub(crate) struct NodeLoad {
-    copies: BTreeMap<NodeId, usize>,
-    primaries: BTreeMap<NodeId, usize>,
-}
-
-impl NodeLoad {
-    pub fn of(catalog: &Catalog) -> Self {
-        let mut load = Self::default();
-        for (.., shard) in catalog.shards() {
-            shard.assigned.iter().for_each(|placement| load.move_copy(None, Some(placement.node)));
-            load.move_primary(None, shard.primary.node);
-        }
-        load
-    }
-
-    pub fn copies(&self, node: NodeId) -> usize {
-        self.copies.get(&node).copied().unwrap_or(0)
-    }
-
-    pub fn primaries(&self, node: NodeId) -> usize {
-        self.primaries.get(&node).copied().unwrap_or(0)
-    }
-
-    pub fn move_copy(&mut self, from: Option<NodeId>, to: Option<NodeId>) {
-        move_count(&mut self.copies, from, to);
-    }
-
-    pub fn move_primary(&mut self, from: Option<NodeId>, to: NodeId) {
-        move_count(&mut self.primaries, from, Some(to));
-    }
-}
-
-fn move_count(counts: &mut BTreeMap<NodeId, usize>, from: Option<NodeId>, to: Option<NodeId>) {
-    if let Some(count) = from.and_then(|node| counts.get_mut(&node)) {
-        *count = count.saturating_sub(1);
-    }
-    if let Some(node) = to {
-        *counts.entry(node).or_default() += 1;
     }
 }

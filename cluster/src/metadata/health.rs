@@ -55,7 +55,7 @@ pub enum HealthIssue<'a> {
     Unassigned(&'a Index, usize),
     /// The shard with this number has a copy with a fault.
     Fault(&'a Index, usize, NodeId, Fault),
-    /// A member's disk is slow or hung.
+    /// A member's disk is slow or hung, or one of its data machines is stuck.
     DiskStalled(NodeId),
 }
 
@@ -74,6 +74,8 @@ pub struct ClusterStatus {
     pub stalled: BTreeSet<NodeId>,
     /// The faults that running members report for their copies.
     pub faults: BTreeMap<CopyId, Fault>,
+    /// The copies on running members whose search index is far behind.
+    pub lagging_indices: BTreeSet<CopyId>,
     /// How many live lock documents each index has, if it ever had one.
     pub lock_documents: BTreeMap<IndexId, u64>,
     /// The size of the lease table.

@@ -1,7 +1,7 @@
 //! Applies the commands that add, restart and remove members.
 
 use pawl_proto::rejection::Reason;
-use pawl_proto::{Announce, Empty, Member, NodeId, Placement, RemoveMember};
+use pawl_proto::{Announce, Empty, Member, NodeId, Placement, RemoveMember, ShardConfig};
 use raft::eraftpb::ConfState;
 
 use super::Catalog;
@@ -79,8 +79,13 @@ pub(crate) fn force_remove(catalog: &mut Catalog, node: NodeId) {
 /// Unassigns copies that no longer exist. They stay in their in-sync sets, where a lost copy counts
 /// until it is replaced.
 fn unassign(catalog: &mut Catalog, is_gone: impl Fn(&Placement) -> bool) {
-    for shard in catalog.indices.values_mut().flat_map(|index| &mut index.shards) {
-        if shard.assigned.iter().any(&is_gone) {
+    for id in catalog.index_ids() {
+        let is_affected = |shard: &ShardConfig| shard.assigned.iter().any(&is_gone);
+        if !catalog.indices[&id].shards.iter().any(is_affected) {
+            continue;
+        }
+        let shards = catalog.index_mut(id).into_iter().flat_map(|index| &mut index.shards);
+        for shard in shards.filter(|shard| is_affected(shard)) {
             shard.assigned.retain(|placement| !is_gone(placement));
             shard.config_version += 1;
         }

@@ -88,7 +88,7 @@ pub(super) fn begin(
     raft_index: u64,
 ) -> Result<(), Reason> {
     let ReplaceMapping { index: id, old, new, inferred, remap } = replace;
-    let index = catalog.indices.get_mut(&id).ok_or(NOT_FOUND)?;
+    let index = catalog.index_mut(id).ok_or(NOT_FOUND)?;
     blocks::check_metadata_change(index)?;
     if *Catalog::declared_fields(index) != old
         || inferred.is_some_and(|it| it as usize != index.inferred.len())
@@ -128,7 +128,7 @@ pub(super) fn begin(
 /// Switches searches to the new mapping, or drops it if the remap has failed.
 pub(super) fn end(catalog: &mut Catalog, end: EndRemap) -> Result<(), Reason> {
     let EndRemap { index: id, remap, failure } = end;
-    let index = catalog.indices.get_mut(&id).ok_or(NOT_FOUND)?;
+    let index = catalog.index_mut(id).ok_or(NOT_FOUND)?;
     let can_end = |running: &mut Remap| {
         running.id == remap.id
             && running.mapping == remap.mapping

@@ -49,8 +49,7 @@ pub(super) fn reconfigure(catalog: &mut Catalog, command: Reconfigure) {
         None => false,
     };
     if is_allowed
-        && let (Some(index), Some(number)) =
-            (catalog.indices.get_mut(&partition.index), partition.shard)
+        && let (Some(index), Some(number)) = (catalog.index_mut(partition.index), partition.shard)
     {
         index.shards[number as usize] = ShardConfig { config_version: config_version + 1, ..shard };
     }

@@ -49,8 +49,8 @@ impl Catalog {
     }
 
     /// The number of shards of all indices, once their splits have finished.
-    pub(super) fn planned_shards(&self) -> usize {
-        self.indices.values().map(planned_shards).sum()
+    fn planned_shards(&self) -> usize {
+        self.indices.values().map(|index| planned_shards(index)).sum()
     }
 }
 
@@ -76,7 +76,7 @@ pub(super) fn record_report(catalog: &mut Catalog, report: SplitReport, raft_ind
     let is_current = catalog
         .shard(report.partition)
         .is_some_and(|it| it.config_version == report.config_version);
-    let Some(Index { split: Some(split), shards, .. }) = catalog.indices.get_mut(&id) else {
+    let Some(Index { split: Some(split), shards, .. }) = catalog.index_mut(id) else {
         return;
     };
     if !is_current || report.phase != split.phase {
@@ -107,7 +107,7 @@ pub(super) fn record_report(catalog: &mut Catalog, report: SplitReport, raft_ind
 }
 
 pub(super) fn unseal(catalog: &mut Catalog, Unseal { index, phase }: Unseal, raft_index: u64) {
-    let split = catalog.indices.get_mut(&index).and_then(|index| index.split.as_mut());
+    let split = catalog.index_mut(index).and_then(|index| index.split.as_mut());
     if let Some(split) = split.filter(|split| split.phase == phase) {
         split.failed_seals += 1;
         begin_phase(split, false, raft_index);
@@ -122,7 +122,7 @@ fn begin_phase(split: &mut Split, is_sealed: bool, raft_index: u64) {
 
 /// Replaces the shards of an index with their children. A child has a copy wherever its parent had.
 fn switch(catalog: &mut Catalog, id: IndexId, completed: CompletedSplit) {
-    let mut index = catalog.indices.remove(&id).expect("the caller has found the index");
+    let mut index = catalog.index(id).expect("the caller has found the index").clone();
     let child = |number: usize| {
         let parent = &index.shards[number % index.shards.len()];
         let primary = child_primary(&index, parent, number as u32);
@@ -151,7 +151,7 @@ fn switch(catalog: &mut Catalog, id: IndexId, completed: CompletedSplit) {
     index.shards = children;
     index.split = None;
     index.completed_splits.push(completed);
-    catalog.indices.insert(id, index);
+    catalog.indices.insert(id, index.into());
 }
 
 /// Returns the copy of `parent` whose node becomes the primary of the new shard with this number.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use imbl::OrdMap;
 use pawl_proto::command::Kind;
 use pawl_proto::{
     AdminRequest, Entry, IndexId, LockDocumentEntries, LockDocumentSnapshot, MetaSnapshot, NodeId,
@@ -22,7 +23,7 @@ use crate::storage::{self, RaftLog, StorageError};
 #[derive(Debug, Default)]
 pub(crate) struct LockDocumentTable {
     pub applied_state: AppliedState,
-    pub rows: BTreeMap<Bytes, Bytes>,
+    pub rows: OrdMap<Bytes, Bytes>,
 }
 
 /// The result of applying the committed commands. It depends on nothing else, so it is the same on

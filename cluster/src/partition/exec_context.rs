@@ -14,7 +14,8 @@ use pawl_script::limits::BYTES_PER_STEP;
 use pawl_search::Mapping;
 use prost::Message;
 
-use super::{LeadershipRounds, LockDocumentQuota, quota};
+use super::job::BatchJob;
+use super::{IndexAllowance, LeadershipRounds, LockDocumentQuota, quota};
 use crate::counters::Counter;
 use crate::document::changes::{self, FeedSource};
 use crate::document::transaction::{self, Executed, TransactionContext, Workspace};
@@ -51,6 +52,7 @@ pub(crate) struct ExecContext<'a> {
     pub disk_space: DiskSpace,
     /// How much of the node's backlog limit this partition may use.
     pub backlog: MemoryAllowance,
+    pub index_allowance: IndexAllowance,
     /// The size limit of lock documents. `None` for a shard.
     pub quota: Option<&'a mut LockDocumentQuota>,
 }
@@ -69,6 +71,19 @@ impl ExecContext<'_> {
     /// and it is not sealed.
     pub fn has_room(&self) -> bool {
         self.log.backlog_bytes() < self.max_backlog_bytes() && !self.is_sealed()
+    }
+
+    /// Whether a job of writes may run. A job that a hold has delayed does not wait for the search
+    /// index too, because the next hold waits for that job.
+    pub(super) fn accepts(&self, job: &BatchJob) -> bool {
+        self.has_room()
+            && (self.log.backlog_bytes() < self.index_allowance.write_bytes
+                || job.has_waited_for_hold)
+    }
+
+    /// Whether writes wait because of the unapplied entries alone.
+    pub fn is_log_full(&self) -> bool {
+        !self.has_room() || self.log.backlog_bytes() >= self.index_allowance.limit_bytes
     }
 
     /// Whether the log can accept purges and expiries. They have room of their own, because clients
@@ -133,6 +148,7 @@ impl ExecContext<'_> {
     ) -> storage::Result<(ExecResult, SeqNo)> {
         let mut overlay = Overlay::new(self.log, self.rows);
         let mut context = OperationContext {
+            max_source_bytes: env.sizes.document_bytes,
             index: self.index,
             mapping: self.mapping,
             stamp: self.next_stamp(),
@@ -223,6 +239,7 @@ impl ExecContext<'_> {
         let mut workspaces =
             BTreeMap::from([(self.partition, Workspace::from(HeldState { has_feed, ..state }))]);
         let context = TransactionContext {
+            max_source_bytes: env.sizes.document_bytes,
             workspaces: &mut workspaces,
             indices: &|_| Some((self.index, self.mapping)),
             scripts: &mut env.scripts,

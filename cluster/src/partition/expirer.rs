@@ -16,7 +16,7 @@ pub(super) struct Expirer {
     /// No item of the queue precedes this one. `None` if the queue is empty. A scan starts here, so
     /// that it need not step over the deletion markers of earlier items.
     first: Option<PurgeItem>,
-    /// How many items were added since the last call of [`Self::take_added`].
+    /// How many items were added, and have not paid for a delete yet.
     added: usize,
 }
 
@@ -36,8 +36,12 @@ impl Expirer {
         }
     }
 
-    pub fn take_added(&mut self) -> usize {
-        std::mem::take(&mut self.added)
+    pub fn added(&self) -> usize {
+        self.added
+    }
+
+    pub fn spend_added(&mut self, count: usize) {
+        self.added = self.added.saturating_sub(count);
     }
 
     /// Whether any document may be overdue. While none is, an operation pays only for this test.
@@ -46,7 +50,7 @@ impl Expirer {
     }
 
     /// Returns the first `limit` overdue items. The caller must remove each from the queue, or put
-    /// it back.
+    /// it or an earlier one back.
     pub fn take_overdue(
         &mut self,
         overlay: &mut Overlay<'_>,

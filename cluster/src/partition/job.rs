@@ -11,8 +11,9 @@ use pawl_search::Mapping;
 use prost::Message;
 
 use crate::document::{self, ScriptInputs};
-use crate::env::Env;
+use crate::env::{Env, PendingRead};
 use crate::limits::MAX_BATCH_BYTES;
+use crate::storage::MissedRead;
 use crate::timing::{RESEND_INTERVAL, Ticks};
 
 /// A batch from a coordinator, and how far it has been executed.
@@ -43,6 +44,8 @@ pub(super) struct BatchJob {
     pub has_waited_for_hold: bool,
     /// Whether the job has waited too long for the mapping, and replies with the outcomes so far.
     ends_early: bool,
+    /// The prefetches since the operation at this position first missed.
+    prefetched: (usize, PendingRead),
 }
 
 impl BatchJob {
@@ -59,6 +62,7 @@ impl BatchJob {
             script_inputs: None,
             has_waited_for_hold: false,
             ends_early: false,
+            prefetched: Default::default(),
             request,
         }
     }
@@ -81,6 +85,26 @@ impl BatchJob {
     pub fn push(&mut self, outcome: Outcome) {
         self.reply_bytes += outcome.encoded_len();
         self.outcomes.push(outcome);
+    }
+
+    /// Prefetches what the next operation has missed, and the rows of those after it. Returns false
+    /// if too many prefetches are open for another to start.
+    pub fn prefetch(&mut self, mut read: MissedRead, env: &mut Env) -> bool {
+        let position = self.outcomes.len();
+        if self.prefetched.0 != position {
+            self.prefetched = (position, PendingRead::default());
+        }
+        let (_, pending) = &mut self.prefetched;
+        if !pending.has_started() && !env.can_prefetch() {
+            return false;
+        }
+        read.add_keys(self.request.operations[position..].iter().flat_map(document::likely_rows));
+        pending.prefetch(self.request.partition, read, env);
+        true
+    }
+
+    pub fn awaits_prefetch(&self) -> bool {
+        self.prefetched.1.is_waiting()
     }
 
     pub fn needs_log(&self) -> bool {

@@ -21,6 +21,7 @@
 //!    request id already has an outcome gets that outcome again. Any other is executed by
 //!    [`crate::document`] against the newest state, uncommitted writes included. So writes to one
 //!    document are pipelined: none waits for the previous one to commit.
+//!    If an operation needs rows from the disk, its job waits for them while other jobs run.
 //! 3. A write that takes effect is appended to the log, as an entry with the new rows and the
 //!    outcome. The caller replicates the entry.
 //! 4. The reply is held. The caller reports its [`PartitionProgress`], and the executor releases
@@ -59,6 +60,7 @@
 //! | [`snapshot_gate`] | How a search sees each transaction whole. |
 //! | [`rounds`] | The numbering of leadership confirmation rounds. |
 //! | [`scheduler`] | Fair sharing of a turn among partitions. |
+//! | [`index_throttle`] | Slows writers when the search index falls behind. |
 //! | [`visibility`] | Which writes a search must see. |
 //! | [`retention`], [`sweeper`] | Ageing and purging of tombstones and idempotency keys. |
 //! | [`expirer`] | The documents whose ttl has passed. |
@@ -70,6 +72,7 @@ mod executor;
 mod expirer;
 mod feed_trimmer;
 mod holds;
+mod index_throttle;
 mod job;
 mod pending_replies;
 mod quota;
@@ -83,6 +86,7 @@ mod visibility;
 pub(crate) use exec_context::{DiskSpace, ExecContext, limit_reached};
 pub(crate) use executor::{Executor, as_context_search, build_reply, reply_retry_later};
 pub(crate) use holds::participant_reply;
+pub(crate) use index_throttle::{IndexAllowance, IndexThrottle};
 pub(crate) use job::request_bytes;
 pub(crate) use pending_replies::{
     PartitionProgress, PendingPayload, PendingReplies, PendingReply, ReleaseCondition,

@@ -14,7 +14,6 @@ use pawl_proto::peer_message::Kind;
 use pawl_proto::{ForwardReply, NodeId, ParticipantReply, SeqNo};
 
 use crate::env::{Env, MemoryUsage, ShardSearch};
-use crate::limits::MAX_PENDING_REPLY_BYTES;
 use crate::timing::{PENDING_REPLY_TTL, Ticks};
 
 /// How far a partition has committed, synced and confirmed its term.
@@ -61,6 +60,7 @@ pub(crate) enum PendingPayload {
 #[derive(Debug)]
 pub(crate) struct PendingReplies {
     usage: MemoryUsage,
+    max_bytes: usize,
     /// In order of round, each with the point that must be committed as well.
     awaiting_round: VecDeque<(u64, SeqNo, PendingReply)>,
     awaiting_commit: BTreeMap<SeqNo, Vec<PendingReply>>,
@@ -68,9 +68,10 @@ pub(crate) struct PendingReplies {
 }
 
 impl PendingReplies {
-    pub fn new(usage: MemoryUsage) -> Self {
+    pub fn new(env: &Env) -> Self {
         Self {
-            usage,
+            usage: env.budgets.pending_replies.register(),
+            max_bytes: env.sizes.pending_reply_bytes,
             awaiting_round: VecDeque::new(),
             awaiting_commit: BTreeMap::new(),
             awaiting_disk: BTreeMap::new(),
@@ -83,7 +84,7 @@ impl PendingReplies {
     }
 
     pub fn admits(&self, bytes: usize) -> bool {
-        self.usage.admits(bytes, MAX_PENDING_REPLY_BYTES)
+        self.usage.admits(bytes, self.max_bytes)
     }
 
     pub fn push(&mut self, pending: PendingReply, condition: ReleaseCondition) {

@@ -33,7 +33,11 @@ impl RetentionClock {
         Self { start_ms: recorded_ms, started_at: None, recorded_at: Ticks(0) }
     }
 
-    /// Starts the clock, unless it is already running.
+    pub fn is_running(&self) -> bool {
+        self.started_at.is_some()
+    }
+
+    /// Starts the clock.
     ///
     /// In disk format 2, rows carry Unix times and no entry records the clock. The clock then
     /// starts at the time of the oldest row in `queues`, so every row gets at least its full
@@ -44,10 +48,6 @@ impl RetentionClock {
         overlay: &mut Overlay<'_>,
         env: &Env,
     ) -> storage::Result<()> {
-        if self.started_at.is_some() {
-            return Ok(());
-        }
-
         if self.start_ms.is_none() {
             let mut oldest = Vec::new();
             for queue in queues {

@@ -41,11 +41,13 @@ impl Sweeper {
         holds: &Holds,
         now: Ticks,
     ) -> storage::Result<Vec<RowChange>> {
+        // A later queue may fail to be read, so the bounds change only at the end.
+        let mut bounds = self.0;
         let mut changes = Vec::new();
         for queue in PurgeQueue::ALL {
             let Some(retention_period_ms) = retention_period_ms(queue, settings) else { continue };
             let is_due = |at_ms: u64| clock.has_elapsed(retention_period_ms, at_ms, now);
-            let oldest_ms = &mut self.0[queue as usize];
+            let oldest_ms = &mut bounds[queue as usize];
             if !is_due(*oldest_ms) {
                 continue;
             }
@@ -72,6 +74,7 @@ impl Sweeper {
                 None => *oldest_ms = u64::MAX,
             }
         }
+        self.0 = bounds;
         Ok(changes)
     }
 }

@@ -1,19 +1,33 @@
 //! Applies a copy's committed entries to the table, and tells the search service about it.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use bytes::Bytes;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use pawl_proto::{PartitionId, RowChange, SeqNo, StoreId};
 
 use super::copy::ShardCopy;
-use crate::env::{Env, SearchEvent};
-use crate::storage::{self, Store, catch_damage, key};
+use crate::env::{AppliedChange, Env, IndexProgress, SearchEvent};
+use crate::storage::{self, RowReader, StorageError, Store, key};
 use crate::timing::MAX_APPLY_DELAY;
 
 /// One write to the table covers at most this many times `apply_batch_bytes` of the log.
 const MAX_APPLY_BATCHES: usize = 4;
 /// How many bytes of log a write to the table should cover for each outcome in its summary.
 const APPLY_BYTES_PER_OUTCOME: usize = 512;
+
+/// The values of rows before a batch of entries, for the children of a split.
+type OldRows = BTreeMap<Bytes, Option<Bytes>>;
+
+/// What a batch of entries does to the table.
+struct BatchChanges {
+    rows: Vec<RowChange>,
+    documents: Vec<AppliedChange>,
+    /// The position below which the records of the change feed must go, if that has moved.
+    trim_point: Option<SeqNo>,
+}
 
 impl ShardCopy {
     /// Whether any committed, durable entries are not in the table yet.
@@ -26,28 +40,30 @@ impl ShardCopy {
     pub fn apply_committed(&mut self, limit: Option<SeqNo>, env: &mut Env) -> storage::Result<()> {
         let end = limit.into_iter().fold(self.commit.min(self.durable), Ord::min);
         if self.applying.is_some()
+            || self.apply_read.is_waiting()
             || self.applied_state.applied >= end
-            || !self.should_apply_now(env)
+            || !(self.should_apply_now(env) || self.apply_read.has_started())
         {
+            return Ok(());
+        }
+        let (end, old_rows) = self.read_old_rows(self.batch_end(end, env), env)?;
+        if end == self.applied_state.applied {
             return Ok(());
         }
 
         // If damage keeps the children from following, no summary may name them from here on. They
         // are discarded below, and built again.
-        let (changes, trim_point) = self.take_changes(end, env);
-        let rows = Store::new(&env.table, self.header.store);
-        let mirrored = self.children.as_mut().map(|children| children.mirror(&changes, &rows));
-        let mirrored = catch_damage(mirrored.transpose())?;
-        let failed_children = self.children.take_if(|_| mirrored.is_err());
-
+        let BatchChanges { rows: changes, documents, trim_point } = self.take_changes(end);
+        let failed_children = self.children.take_if(|_| old_rows.is_none());
+        let mirrored =
+            self.children.as_mut().zip(old_rows).map(|(it, old)| it.mirror(&changes, &old));
         if let Some(position) = trim_point {
             env.disk.discard_rows(self.header.store, key::feed_records(SeqNo(0)..position));
             self.children.iter().for_each(|children| children.trim_feed(position, env));
         }
 
-        let documents = changes.iter().filter(|row| key::is_document(&row.key)).cloned().collect();
         let rows = changes.into_iter().map(|row| (row.key, row.value.into())).collect();
-        let mut writes = mirrored.unwrap_or_default().unwrap_or_default();
+        let mut writes = mirrored.transpose()?.unwrap_or_default();
         writes.push(self.store_write(rows));
         self.partitions().for_each(|partition| self.announce_applying(partition, env));
         self.applying = Some((env.disk.write_rows(writes), documents));
@@ -59,32 +75,85 @@ impl ShardCopy {
         Ok(())
     }
 
-    /// Adds the next entries below `end` to the applied state. Returns the changes to the rows, and
-    /// the position below which the records of the change feed must go, if that has moved.
-    fn take_changes(&mut self, end: SeqNo, env: &Env) -> (Vec<RowChange>, Option<SeqNo>) {
+    /// Returns where the next write to the table ends, at or below `end`.
+    fn batch_end(&self, end: SeqNo, env: &Env) -> SeqNo {
+        let mut bytes = 0;
+        let last = self.log.range(self.applied_state.applied..end).find(|logged| {
+            bytes += logged.encoded.len();
+            bytes += self.children.as_ref().map_or(0, |it| it.shared_bytes(&logged.entry));
+            bytes >= MAX_APPLY_BATCHES * env.sizes.apply_batch_bytes
+        });
+        last.map_or(end, |logged| logged.entry.stamp.seq_no.next())
+    }
+
+    /// Reads the rows that the children need for the entries below `end`. Returns the end of the
+    /// entries whose rows were in memory, and those rows, or `None` if one of them is damaged.
+    fn read_old_rows(
+        &mut self,
+        end: SeqNo,
+        env: &mut Env,
+    ) -> storage::Result<(SeqNo, Option<OldRows>)> {
+        let mut old_rows = OldRows::new();
+        let entries = self.log.range(self.applied_state.applied..end);
+        let mut needed = self.children.iter().flat_map(|children| {
+            let changes = entries.clone().flat_map(|it| {
+                it.entry.changes.iter().map(|row| (it.entry.stamp.seq_no, &row.key))
+            });
+            changes.filter(|(_, key)| children.needs_old_row(key))
+        });
+
+        let table = env.table.clone();
+        let store = Store::non_blocking(&table, self.header.store);
+        while let Some((position, key)) = needed.next() {
+            match store.get(key) {
+                Ok(old) => drop(old_rows.insert(key.clone(), old)),
+                Err(StorageError::Damaged(_)) => return Ok((end, None)),
+                Err(StorageError::NotInMemory(mut read)) => {
+                    if position > self.applied_state.applied {
+                        self.apply_read = Default::default();
+                    }
+                    read.add_keys(needed.map(|(_, key)| key.clone()));
+                    self.apply_read.prefetch(self.header.partition, read, env);
+                    return Ok((position, Some(old_rows)));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.apply_read = Default::default();
+        Ok((end, Some(old_rows)))
+    }
+
+    /// Adds the entries below `end` to the applied state.
+    fn take_changes(&mut self, end: SeqNo) -> BatchChanges {
         // Later entries overwrite earlier ones here, so each row is written once per batch.
-        let mut rows: IndexMap<&Bytes, &RowChange, RandomState> = IndexMap::default();
+        let entries = self.log.range(self.applied_state.applied..end);
+        let mut rows: IndexMap<&Bytes, (&RowChange, bool), RandomState> =
+            IndexMap::with_capacity_and_hasher(entries.len(), RandomState::default());
         let mut records = Vec::new();
         let mut trim_point = None;
-        let mut bytes = 0;
-
-        for logged in self.log.range(self.applied_state.applied..end) {
-            let entry = &logged.entry;
+        for entry in entries.map(|logged| &logged.entry) {
             if let Some(start) = &entry.feed_start {
                 trim_point = Some(start.position.unwrap_or(entry.stamp.seq_no));
             }
             records.extend(self.applied_state.apply(entry));
-            rows.extend(entry.changes.iter().map(|change| (&change.key, change)));
 
-            bytes += logged.encoded.len();
-            bytes += self.children.as_ref().map_or(0, |children| children.shared_bytes(entry));
-            if bytes >= MAX_APPLY_BATCHES * env.sizes.apply_batch_bytes {
-                break;
+            // If the count of documents rises by one for each that changes, all of them are new.
+            let documents = entry.changes.iter().filter(|row| key::is_document(&row.key));
+            let is_new = usize::try_from(entry.docs_delta) == Ok(documents.count());
+            for change in &entry.changes {
+                rows.entry(&change.key).or_insert((change, is_new)).0 = change;
             }
         }
 
         records.retain(|record| key::feed_position(&record.key) >= trim_point);
-        (rows.into_values().cloned().chain(records).collect(), trim_point)
+        let documents = rows.values().filter(|(row, _)| key::is_document(&row.key));
+        BatchChanges {
+            documents: documents
+                .map(|&(row, is_new)| AppliedChange { row: row.clone(), is_new })
+                .collect(),
+            rows: rows.values().map(|(row, _)| (*row).clone()).chain(records).collect(),
+            trim_point,
+        }
     }
 
     /// Whether to apply the backlog now, rather than let it grow.
@@ -110,7 +179,14 @@ impl ShardCopy {
     /// changes afterwards.
     pub fn announce_role(&mut self, is_primary: bool, env: &mut Env) {
         if self.is_complete() && self.announced_is_primary.replace(is_primary) != Some(is_primary) {
-            self.announce_store(self.header.partition, self.header.store, is_primary, env);
+            let progress = self.index_progress.clone();
+            self.announce_store(
+                self.header.partition,
+                self.header.store,
+                is_primary,
+                progress,
+                env,
+            );
         }
     }
 
@@ -120,6 +196,7 @@ impl ShardCopy {
         partition: PartitionId,
         store: StoreId,
         is_primary: bool,
+        progress: Arc<IndexProgress>,
         env: &mut Env,
     ) {
         env.notify_search_service(SearchEvent::CopyReady {
@@ -128,6 +205,7 @@ impl ShardCopy {
             pending: self.log.applied()..self.log.end(),
             term_history: self.header.history.clone(),
             is_primary,
+            progress,
         });
         self.announce_applying(partition, env);
     }

@@ -7,13 +7,15 @@
 //! Either kind of write includes the copy's summary, which records the key. So the children survive
 //! a restart exactly as far as the copy does.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
-use pawl_proto::{Entry, PartitionId, RowChange, SeqNo, SplitProgress, StoreId, Term};
+use pawl_proto::{Entry, PartitionId, RowChange, SeqNo, SplitProgress, StoreId};
 use prost::Message;
 use rand::RngExt;
 
 use crate::document::split::RowSplitter;
-use crate::env::Env;
+use crate::env::{AppliedChange, Env};
 use crate::storage::{self, RowReader, StoreWrite, catch_damage, key};
 
 #[derive(Debug)]
@@ -23,7 +25,7 @@ pub(super) struct ChildStores {
     /// The size of the changes that were applied since the last chunk.
     applied_bytes: usize,
     /// The documents of each child in the table write that is in progress, for the search service.
-    pub applying: Vec<Vec<RowChange>>,
+    pub applying: Vec<Vec<AppliedChange>>,
 }
 
 impl ChildStores {
@@ -71,7 +73,7 @@ impl ChildStores {
         min_bytes: usize,
     ) -> storage::Result<Option<Vec<StoreWrite>>> {
         let Some(from) = self.progress.next_key.clone() else { return Ok(None) };
-        let max_bytes = min_bytes + std::mem::take(&mut self.applied_bytes);
+        let max_bytes = min_bytes + self.applied_bytes;
         let mut splitter = self.splitter();
         let mut read_bytes = 0;
         let mut next_key = None;
@@ -89,27 +91,37 @@ impl ChildStores {
                 }
             }
         }
+        self.applied_bytes = 0;
         self.progress.next_key = next_key;
         Ok(Some(self.writes(splitter)))
     }
 
-    /// Returns the writes that give the children these changes, which `rows` does not have yet.
+    /// Whether [`Self::mirror`] needs the row that a change of `key` replaces.
+    pub fn needs_old_row(&self, key: &Bytes) -> bool {
+        key::is_document(key) && self.has_reached(key)
+    }
+
+    fn has_reached(&self, key: &Bytes) -> bool {
+        self.progress.next_key.as_ref().is_none_or(|next| key < next)
+    }
+
+    /// Returns the writes that give the children these changes, which replace `old_rows`.
     pub fn mirror(
         &mut self,
         changes: &[RowChange],
-        rows: &dyn RowReader,
+        old_rows: &BTreeMap<Bytes, Option<Bytes>>,
     ) -> storage::Result<Vec<StoreWrite>> {
         let mut splitter = self.splitter();
         for change in changes {
             self.applied_bytes += change.encoded_len();
-            if self.progress.next_key.as_ref().is_none_or(|next| change.key < *next) {
-                let old = if key::is_document(&change.key) { rows.get(&change.key)? } else { None };
-                splitter.add(change, old)?;
+            if self.has_reached(&change.key) {
+                splitter.add(change, old_rows.get(&change.key).cloned().flatten())?;
             }
         }
 
         let documents = |rows: &[RowChange]| {
-            rows.iter().filter(|row| key::is_document(&row.key)).cloned().collect()
+            let documents = rows.iter().filter(|row| key::is_document(&row.key));
+            documents.map(|row| AppliedChange { row: row.clone(), is_new: false }).collect()
         };
         self.applying = splitter.children.iter().map(|child| documents(&child.rows)).collect();
         Ok(self.writes(splitter))
@@ -141,13 +153,4 @@ impl ChildStores {
         }
         writes
     }
-}
-
-/// A store that a node has built for a shard that a split has created.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Inheritance {
-    pub store: StoreId,
-    /// The term and the verification of the copy that built it.
-    pub term: Term,
-    pub is_verified: bool,
 }

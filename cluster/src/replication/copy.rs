@@ -10,22 +10,28 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use pawl_proto::copy_header::Contents;
 use pawl_proto::record::Kind;
 use pawl_proto::{
     AppliedSummary, CopyEntries, CopyHeader, CopyId, CopyStats, Incarnation, LogEnd, LogQuery,
-    LogReport, PartitionId, PreviousStore, RowChange, SeqNo, StoreId, Term, TermStart,
+    LogReport, PartitionId, PreviousStore, SeqNo, StoreId, Term, TermStart,
 };
+use prost::Message;
 use rand::RngExt;
 
 use super::StoredCopy;
-use super::children::{ChildStores, Inheritance};
+use super::children::ChildStores;
 use crate::counters::Counter;
-use crate::env::{Env, SearchEvent};
+use crate::env::{
+    AppliedChange, ChildCopy, Env, IndexProgress, Inheritance, PendingRead, SearchEvent,
+};
 use crate::log::{AppliedState, Log, is_salvage_between, term_history};
-use crate::storage::{self, JournalTicket, RowValue, Store, StoreWrite, TableTicket, catch_damage};
+use crate::storage::{
+    self, JournalTicket, RowValue, Store, StoreWrite, TableJob, TableTicket, catch_damage,
+};
 
 /// One copy of a shard. Its points are always in this order:
 ///
@@ -59,12 +65,15 @@ pub(super) struct ShardCopy {
     pub children: Option<ChildStores>,
     /// The role last reported to the search service in this term, if any.
     pub announced_is_primary: Option<bool>,
+    pub index_progress: Arc<IndexProgress>,
     /// The journal write of the latest header.
     header_ticket: JournalTicket,
     /// Journal writes in progress, each with the durable point that its sync will establish.
     syncing: VecDeque<(JournalTicket, SeqNo)>,
     /// The table write in progress, and the document rows in it, for the search service.
-    pub applying: Option<(TableTicket, Vec<RowChange>)>,
+    pub applying: Option<(TableTicket, Vec<AppliedChange>)>,
+    /// The old rows that the children need for the next such write.
+    pub apply_read: PendingRead,
 }
 
 impl ShardCopy {
@@ -81,7 +90,7 @@ impl ShardCopy {
         let header =
             CopyHeader { copy, partition, store: StoreId(copy.0), ..CopyHeader::default() };
         let mut copy = if is_new {
-            clear_unreadable_ranges(header.store, env);
+            env.disk.queue_table_job(TableJob::Create(header.store));
             Self { is_verified: true, ..Self::new(header, Log::default(), AppliedState::default()) }
         } else {
             Self::open(StoredCopy { header, entries: BTreeMap::new() }, env)?
@@ -90,29 +99,21 @@ impl ShardCopy {
         Ok(copy)
     }
 
-    /// Creates a copy of a shard that came from a split, and whose log begins at `start`. Without
-    /// the store that this node built for it, the copy is incomplete, and waits to be rebuilt.
+    /// Creates a copy with a [`header_after_split`].
     pub fn create_after_split(
-        copy: CopyId,
-        partition: PartitionId,
+        child: ChildCopy,
         start: LogEnd,
-        inheritance: Option<Inheritance>,
         env: &mut Env,
     ) -> storage::Result<Self> {
-        let mut header =
-            CopyHeader { copy, partition, store: StoreId(copy.0), ..CopyHeader::default() };
-        let mut copy = if let Some(Inheritance { store, term, is_verified }) = inheritance {
-            let history =
-                Vec::from_iter(start.last_term.map(|term| TermStart { term, start: SeqNo(0) }));
-            let header = CopyHeader { store, term, history, watermark: start.point, ..header };
-            Self {
+        let header = header_after_split(child, start);
+        let mut copy = match child.inheritance {
+            Some(Inheritance { is_verified, .. }) => Self {
                 is_verified,
                 ..Self::open(StoredCopy { header, entries: BTreeMap::new() }, env)?
-            }
-        } else {
-            header.set_contents(Contents::Lost);
-            Self::new(header, Log::default(), AppliedState::default())
+            },
+            None => Self::new(header, Log::default(), AppliedState::default()),
         };
+        env.disk.queue_table_job(TableJob::Claim(copy.header.store));
         copy.journal_header(env);
         Ok(copy)
     }
@@ -143,6 +144,7 @@ impl ShardCopy {
             Self::new(header, Log::new(summary.applied, entries), AppliedState::from(&summary));
 
         copy.children = summary.split.clone().map(|it| ChildStores::new(copy.header.partition, it));
+        copy.stores().for_each(|store| env.disk.queue_table_job(TableJob::Claim(store)));
 
         // The copy once held everything below its watermark, so a shorter log shows a loss.
         let has_lost_data = is_unreadable
@@ -182,6 +184,8 @@ impl ShardCopy {
             header_ticket: JournalTicket::default(),
             syncing: VecDeque::new(),
             applying: None,
+            apply_read: PendingRead::default(),
+            index_progress: Arc::default(),
         }
     }
 
@@ -267,8 +271,7 @@ impl ShardCopy {
 
         // A copy's first store is named after the copy's id, which never reaches the upper half.
         let store = StoreId(env.rng.random_range(1 << 63..=u64::MAX));
-        clear_unreadable_ranges(store, env);
-
+        env.disk.queue_table_job(TableJob::Create(store));
         let old = self.header.clone();
         let mut header =
             CopyHeader { store, rebuild, watermark: SeqNo(0), is_salvaged: None, ..old.clone() };
@@ -308,7 +311,7 @@ impl ShardCopy {
 
     pub fn create_children(&mut self, old_shards: u32, new_shards: u32, env: &mut Env) {
         let children = ChildStores::create(self.header.partition, old_shards, new_shards, env);
-        children.iter().for_each(|(_, store)| clear_unreadable_ranges(store, env));
+        children.iter().for_each(|(_, store)| env.disk.queue_table_job(TableJob::Create(store)));
         self.children = Some(children);
     }
 
@@ -317,7 +320,7 @@ impl ShardCopy {
     pub fn discard_children(&mut self, env: &mut Env) {
         let Some(children) = self.children.take() else { return };
         self.write_rows(Vec::new(), env);
-        env.disk.sync_table();
+        env.disk.flush_table();
         for (partition, store) in children.iter() {
             env.notify_search_service(SearchEvent::CopyClosed(partition));
             env.disk.purge(store);
@@ -398,19 +401,9 @@ impl ShardCopy {
         StoreWrite { store: self.header.store, rows, summary: Some(summary) }
     }
 
-    /// Rewrites the summary from memory if it is unreadable in the table. The next start needs it.
-    pub fn repair_summary(&self, env: &mut Env) -> storage::Result<()> {
-        if catch_damage(Store::new(&env.table, self.header.store).summary())?.is_err()
-            && self.is_complete()
-        {
-            self.write_rows(Vec::new(), env);
-        }
-        Ok(())
-    }
-
     /// Journals the header and the unapplied entries again, so that older journal segments can be
-    /// removed.
-    pub fn checkpoint(&mut self, env: &mut Env) {
+    /// removed. Returns the size of those records.
+    pub fn checkpoint(&mut self, env: &mut Env) -> u64 {
         if self.is_complete() {
             // The journal is about to lose the applied entries. Record how far they reached, so
             // that the next start notices if the table has lost them too.
@@ -422,8 +415,11 @@ impl ShardCopy {
 
         let entries =
             self.log.entries_from(self.log.applied()).map(|it| it.encoded.clone()).collect();
+        let entries = CopyEntries { copy: self.header.copy, entries };
+        let bytes = self.header.encoded_len() + entries.encoded_len();
         env.disk.journal(Kind::CopyHeader(self.header.clone()));
-        env.disk.journal(Kind::CopyEntries(CopyEntries { copy: self.header.copy, entries }));
+        env.disk.journal(Kind::CopyEntries(entries));
+        bytes as u64
     }
 
     pub fn stats(&self) -> CopyStats {
@@ -438,10 +434,16 @@ impl ShardCopy {
     }
 }
 
-/// Purges a new store's key range if the table is damaged. An existing unreadable range may span
-/// those keys, and must not count as damage to the new store.
-fn clear_unreadable_ranges(store: StoreId, env: &mut Env) {
-    if env.table.has_damage() {
-        env.disk.purge(store);
-    }
+/// Returns the first header of a copy of a shard that came from a split, and whose log begins at
+/// `start`. Without a store that this node built for it, the copy waits to be rebuilt.
+pub(super) fn header_after_split(child: ChildCopy, start: LogEnd) -> CopyHeader {
+    let ChildCopy { partition, copy, inheritance } = child;
+    let mut header =
+        CopyHeader { copy, partition, store: StoreId(copy.0), ..CopyHeader::default() };
+    let Some(Inheritance { store, term, .. }) = inheritance else {
+        header.set_contents(Contents::Lost);
+        return header;
+    };
+    let history = Vec::from_iter(start.last_term.map(|term| TermStart { term, start: SeqNo(0) }));
+    CopyHeader { store, term, history, watermark: start.point, ..header }
 }

@@ -10,6 +10,7 @@ use pawl_proto::{NodeId, Replicate, ShardConfig, Term};
 
 use super::candidate::Candidate;
 use super::copy::ShardCopy;
+use super::local_reads::LocalReads;
 use super::primary::Primary;
 use super::repair::RowRepairs;
 use super::replica::Replica;
@@ -33,6 +34,7 @@ pub(super) struct HostedCopy {
     pub copy: ShardCopy,
     pub role: CopyRole,
     pub repairs: RowRepairs,
+    pub local_reads: LocalReads,
     split: SplitState,
     /// The latest term seen in the catalog, a candidate's query or a primary's message. The copy
     /// rejects entries from earlier terms, even before it has entered this one.
@@ -49,6 +51,7 @@ impl HostedCopy {
             copy,
             role: CopyRole::Replica(Box::default()),
             repairs: RowRepairs::default(),
+            local_reads: LocalReads::default(),
             split: SplitState::default(),
             latest_term: Term(0),
             backlog,
@@ -134,6 +137,7 @@ impl HostedCopy {
         }
         let is_primary = matches!(self.role, CopyRole::Primary(_));
         copy.announce_role(is_primary, env);
+        self.local_reads.advance(copy, turn_budget, env)?;
 
         // A split goes before the role, which would otherwise keep the table busy under load.
         copy.poll_disk(env);

@@ -1,53 +1,47 @@
-//! All the shard copies on this node: creates and drops them as the catalog changes, dispatches
-//! messages to them, and gives each its share of a turn.
+//! All the shard copies of one data machine: dispatches messages to them, and gives each its share
+//! of a turn.
 //!
 //! A message handler records its input and marks the copy as active. Executing, sending entries and
 //! acknowledging happen afterwards in [`LocalShards::advance`], once for all the messages of the
 //! turn, so batches grow with the load.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use pawl_proto::forward_request::Mode;
 use pawl_proto::peer_message::Kind;
 use pawl_proto::{
-    Ack, CopyFault, CopyId, CopyStats, Empty, ForwardRequest, LogQuery, LogReport, NodeId,
+    Ack, CopyFault, CopyId, CopyStats, ForwardRequest, LogQuery, LogReport, NodeId,
     ParticipantReply, ParticipantRequest, PartitionId, PullRows, Replicate, RowChunk, RowReply,
-    RowRequest, SeqNo, StoreId, outcome, record,
+    RowRequest, SeqNo,
 };
-use pawl_script::limits::BYTES_PER_STEP;
 
+use super::StoredCopy;
 use super::copy::ShardCopy;
 use super::hosted_copy::{CopyRole, HostedCopy};
-use super::orphans::{self, OrphanStores};
+use super::local_reads::LocalRead;
 use super::primary::Service;
-use super::{StoredCopy, repair, split};
 use crate::counters::Counter;
-use crate::document;
-use crate::document::expiry;
-use crate::env::{Env, SearchEvent};
-use crate::limits::{
-    MAX_BATCH_BYTES, MAX_FAULTS_PER_HEARTBEAT, MAX_REPAIRS_PER_TICK, MAX_STEPS_PER_TURN,
-};
-use crate::log::Overlay;
+use crate::env::Env;
+use crate::limits::{MAX_FAULTS_PER_HEARTBEAT, MAX_REPAIRS_PER_TICK};
 use crate::metadata::Catalog;
-use crate::partition::{self, FairScheduler, TurnBudget};
+use crate::partition::{self, FairScheduler};
 use crate::sequencer::Sequencer;
-use crate::storage::{self, Store, catch_damage};
-use crate::timing::{RESEND_INTERVAL, Ticks};
+use crate::storage;
+use crate::timing::Ticks;
 
-/// The shard copies of this node.
+/// The shard copies of one data machine.
 #[derive(Debug, Default)]
 pub(crate) struct LocalShards {
-    hosted: BTreeMap<PartitionId, HostedCopy>,
+    pub(super) hosted: BTreeMap<PartitionId, HostedCopy>,
     /// The copies to advance in this turn. An idle copy costs nothing between ticks.
     active: BTreeSet<PartitionId>,
     scheduler: FairScheduler<PartitionId>,
+    /// The catalog that the copies were last matched to.
+    pub(super) catalog: Option<Arc<Catalog>>,
     /// Whether the catalog includes this incarnation of the node. Until it does, it may lack terms
     /// and copies that an earlier incarnation knew of.
-    is_admitted: bool,
-    /// `None` once the orphans have been removed.
-    orphans: Option<OrphanStores>,
+    pub(super) is_admitted: bool,
 }
 
 impl LocalShards {
@@ -61,85 +55,24 @@ impl LocalShards {
             let copy = ShardCopy::open(stored, env)?;
             shards.hosted.insert(copy.header.partition, HostedCopy::new(copy, env));
         }
-        shards.orphans = Some(OrphanStores::find(env)?);
         Ok(shards)
     }
 
-    /// Drops, creates, promotes and demotes copies to match the catalog.
-    ///
-    /// The Raft log and the copies share one journal, so even after a restart the catalog is never
-    /// older than a copy. A copy that the catalog does not list has really been unassigned.
-    pub fn apply_catalog(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
-        let is_unassigned = |partition: &PartitionId, hosted: &mut HostedCopy| {
-            let mut assigned =
-                catalog.shard(*partition).into_iter().flat_map(|shard| &shard.assigned);
-            !assigned.any(|placement| placement.copy == hosted.copy.header.copy)
-        };
-        let mut inherited = BTreeMap::new();
-        for (_, HostedCopy { mut copy, .. }) in self.hosted.extract_if(.., is_unassigned) {
-            let children = split::take_children(&mut copy, catalog, env)?;
-            env.counters.add(Counter::CopiesSplit, (!children.is_empty()).into());
-            inherited.extend(children);
+    pub fn is_admitted(&self) -> bool {
+        self.is_admitted
+    }
 
-            copy.partitions().for_each(|it| env.notify_search_service(SearchEvent::CopyClosed(it)));
-            env.disk.journal(record::Kind::CopyDropped(copy.header.copy));
-            copy.stores().for_each(|store| env.disk.purge_when_synced(store));
-        }
-
-        for (partition, index, shard) in catalog.shards() {
-            let Some(own) = shard.assigned.iter().find(|it| it.node == env.me) else { continue };
-            let hosted = match self.hosted.entry(partition) {
-                Entry::Occupied(hosted) => hosted.into_mut(),
-                Entry::Vacant(vacant) => {
-                    let copy = match index.parent(partition).and_then(|it| index.split_end(it)) {
-                        Some(start) => {
-                            let inheritance = inherited.remove(&partition);
-                            ShardCopy::create_after_split(
-                                own.copy,
-                                partition,
-                                start,
-                                inheritance,
-                                env,
-                            )?
-                        }
-                        None => ShardCopy::create(own.copy, partition, self.is_admitted, env)?,
-                    };
-                    vacant.insert(HostedCopy::new(copy, env))
-                }
-            };
-            hosted.update_role(shard, catalog.min_in_sync(index), env);
-            self.active.insert(partition);
-        }
-
-        // These children were moved to other nodes, or split again, before this node learned of
-        // them.
-        for (partition, inheritance) in inherited {
-            env.notify_search_service(SearchEvent::CopyClosed(partition));
-            env.disk.purge_when_synced(inheritance.store);
-        }
-
-        // Update this last. A copy that first appears in the catalog that admits this incarnation
-        // may have been assigned to an earlier one, so it must not be created as new.
-        self.is_admitted = catalog.has_admitted(env.me, env.incarnation);
-        Ok(())
+    /// Has a copy advanced in the next turn.
+    pub fn activate(&mut self, partition: PartitionId) {
+        self.active.insert(partition);
     }
 
     /// Handles a batch from a coordinator. Any complete copy serves a local read. Everything else
     /// needs the primary of exactly the term that the request names.
-    pub fn on_forward_request(
-        &mut self,
-        request: ForwardRequest,
-        env: &mut Env,
-    ) -> storage::Result<()> {
-        self.wake(request.partition);
-        match self.hosted.get_mut(&request.partition) {
-            Some(HostedCopy { copy, .. })
-                if request.mode() == Mode::Local && copy.is_complete() =>
-            {
-                let turn = env.turn;
-                return self.scheduler.run(request.partition, turn, |turn_budget| {
-                    read_local(copy, &request, turn_budget, env)
-                });
+    pub fn on_forward_request(&mut self, request: ForwardRequest, env: &mut Env) {
+        match self.wake(request.partition) {
+            Some(HostedCopy { local_reads, .. }) if request.mode() == Mode::Local => {
+                local_reads.push(LocalRead::Documents(request));
             }
             Some(HostedCopy { copy, role: CopyRole::Primary(primary), .. })
                 if request.term == copy.header.term =>
@@ -148,7 +81,6 @@ impl LocalShards {
             }
             _ => partition::reply_retry_later(&request, env),
         }
-        Ok(())
     }
 
     /// Handles a message between the sequencer and a shard, or relays it. Ignores any other.
@@ -223,18 +155,10 @@ impl LocalShards {
         }
     }
 
-    pub fn on_row_request(
-        &mut self,
-        from: NodeId,
-        request: RowRequest,
-        env: &mut Env,
-    ) -> storage::Result<()> {
-        if let Some(hosted) = self.wake_copy(request.partition, request.copy)
-            && let Some(reply) = repair::build_row_reply(&hosted.copy, request, env)?
-        {
-            env.send(from, Kind::RowReply(reply));
+    pub fn on_row_request(&mut self, from: NodeId, request: RowRequest) {
+        if let Some(hosted) = self.wake_copy(request.partition, request.copy) {
+            hosted.local_reads.push(LocalRead::Row(from, request));
         }
-        Ok(())
     }
 
     pub fn on_row_reply(&mut self, reply: RowReply, env: &mut Env) {
@@ -278,7 +202,7 @@ impl LocalShards {
         }
     }
 
-    /// Repairs damage and removes orphans.
+    /// Repairs damage.
     pub fn tick(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
         let has_damage = env.table.has_damage();
         let mut budget = MAX_REPAIRS_PER_TICK;
@@ -290,24 +214,13 @@ impl LocalShards {
                 repairs.tick(copy, shard, &mut budget, env)?;
             }
         }
-
-        if let Some(orphans) = self.orphans.take_if(|_| OrphanStores::can_remove(catalog, env)) {
-            orphans.remove(&self.stores(), env);
-        }
-
-        if has_damage && env.now.is_multiple_of(RESEND_INTERVAL) {
-            self.copies().try_for_each(|copy| copy.repair_summary(env))?;
-            if self.orphans.is_none() {
-                orphans::discard_unowned_unreadable_ranges(self.stores(), env);
-            }
-        }
         Ok(())
     }
 
     /// Advances the active copies, or all copies on a tick.
     pub fn advance(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
         if env.is_tick {
-            self.limit_retained_entries(env.sizes.retained_bytes);
+            self.limit_retained_entries(env.sizes.retained_bytes / env.layout.data_machine_count());
             self.active.extend(self.hosted.keys());
         }
         for partition in self.scheduler.run_order(std::mem::take(&mut self.active)) {
@@ -322,11 +235,12 @@ impl LocalShards {
         Ok(())
     }
 
-    pub fn checkpoint(&mut self, env: &mut Env) {
-        self.hosted.values_mut().for_each(|hosted| hosted.copy.checkpoint(env));
+    /// Journals all copies again, and returns the size of those records.
+    pub fn checkpoint(&mut self, env: &mut Env) -> u64 {
+        self.hosted.values_mut().map(|hosted| hosted.copy.checkpoint(env)).sum()
     }
 
-    /// Returns the faults of this node's copies for its heartbeats, the most severe first.
+    /// Returns the faults of these copies for the node's heartbeats, the most severe first.
     pub fn faults(&self) -> Vec<CopyFault> {
         let fault = |it: &HostedCopy| {
             Some(CopyFault { copy: it.copy.header.copy, kind: it.fault()?.into() })
@@ -335,6 +249,12 @@ impl LocalShards {
         faults.sort_by_key(|fault| std::cmp::Reverse(fault.kind));
         faults.truncate(MAX_FAULTS_PER_HEARTBEAT);
         faults
+    }
+
+    /// Returns the copies whose search index is behind.
+    pub fn lagging_indices(&self) -> Vec<CopyId> {
+        let lagging = self.copies().filter(|copy| copy.index_progress.is_behind());
+        lagging.map(|copy| copy.header.copy).take(MAX_FAULTS_PER_HEARTBEAT).collect()
     }
 
     pub fn stats(&self) -> Vec<CopyStats> {
@@ -359,10 +279,6 @@ impl LocalShards {
         self.hosted.values().map(|hosted| &hosted.copy)
     }
 
-    fn stores(&self) -> BTreeSet<StoreId> {
-        self.copies().flat_map(ShardCopy::stores).collect()
-    }
-
     /// Returns this node's copy of a shard, and marks it as active.
     fn wake(&mut self, partition: PartitionId) -> Option<&mut HostedCopy> {
         let hosted = self.hosted.get_mut(&partition)?;
@@ -385,39 +301,4 @@ impl LocalShards {
     fn wake_copy(&mut self, partition: PartitionId, copy: CopyId) -> Option<&mut HostedCopy> {
         self.wake(partition).filter(|hosted| hosted.copy.header.copy == copy)
     }
-}
-
-/// Serves reads from one copy's newest state, without waiting for a commit or a round. The result
-/// may be outdated or uncommitted. If this turn's read budget is spent, the coordinator must retry.
-fn read_local(
-    copy: &ShardCopy,
-    request: &ForwardRequest,
-    turn_budget: &mut TurnBudget,
-    env: &mut Env,
-) -> storage::Result<()> {
-    if turn_budget.read_steps >= MAX_STEPS_PER_TURN {
-        partition::reply_retry_later(request, env);
-        return Ok(());
-    }
-
-    let rows = Store::new(&env.table, copy.header.store);
-    let mut overlay = Overlay::new(&copy.log, &rows);
-    let mut outcomes = Vec::new();
-    for operation in &request.operations {
-        let outcome = document::reject_if_lost(document::read(operation, &mut overlay), Into::into);
-        // End the reply before a row that is being repaired. The coordinator resends the rest.
-        let Ok(outcome) = catch_damage(outcome)? else { break };
-
-        // Only the primary can delete an overdue document. This read may go back in time anyway.
-        let is_overdue = matches!(&outcome.kind, Some(outcome::Kind::Found(found))
-            if expiry::is_overdue(&found.document, env.time_bounds.earliest_ms));
-        outcomes.push(if is_overdue { outcome::Kind::Missing(Empty {}).into() } else { outcome });
-        if overlay.read_bytes() >= MAX_BATCH_BYTES {
-            break;
-        }
-    }
-
-    turn_budget.read_steps += (overlay.read_bytes() / BYTES_PER_STEP) as u64;
-    env.send(request.origin.node, Kind::ForwardReply(partition::build_reply(request, outcomes)));
-    Ok(())
 }

@@ -146,22 +146,24 @@
 //! | [`split`], [`children`] | Splitting a shard while it serves. |
 //! | [`rebuild`], [`repair`] | Recovery of an entire copy, and of one damaged row. |
 //! | [`hosted_copy`] | A copy's changes of role, and the rejection of old terms. |
-//! | [`local_shards`] | The entry point: all copies on this node, and message dispatch. |
+//! | [`local_shards`] | The entry point: all copies of one machine, and message dispatch. |
+//! | [`assignment`] | Creating and dropping copies as the catalog changes. |
+//! | [`local_reads`] | The reads that any copy serves, whatever its role. |
 //! | [`recovered`], [`stored`] | Journal replay at startup, for the node and for one copy. |
-//! | [`orphans`] | Removal of stores that no copy owns. |
 //!
 //! The log and the term history are in [`crate::log`]. Executing requests and holding replies are
 //! in [`crate::partition`]. `consensus/placement/promotion.rs` chooses which copy to promote. The
 //! tests in `tests/` play the schedules that these rules exist for, message by message.
 
 mod apply;
+mod assignment;
 mod candidate;
 mod children;
 mod copy;
 mod hosted_copy;
 mod in_sync;
+mod local_reads;
 mod local_shards;
-mod orphans;
 mod primary;
 mod progress;
 mod rebuild;

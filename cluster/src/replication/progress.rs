@@ -31,7 +31,7 @@ use super::copy::ShardCopy;
 use super::in_sync::SyncState;
 use super::rebuild;
 use crate::counters::Counter;
-use crate::env::Env;
+use crate::env::{Env, PendingRead};
 use crate::limits::REPLICATION_WINDOW_BYTES;
 use crate::storage;
 use crate::timing::{
@@ -87,6 +87,7 @@ pub(super) struct ReplicaProgress {
     resend_at: Ticks,
     /// A request for a rebuild chunk that has not been served yet.
     pull: Option<PullRows>,
+    chunk_read: PendingRead,
 }
 
 impl ReplicaProgress {
@@ -112,6 +113,7 @@ impl ReplicaProgress {
             probe_at: now,
             resend_at: now + RESEND_INTERVAL,
             pull: None,
+            chunk_read: PendingRead::default(),
         }
     }
 
@@ -257,9 +259,14 @@ impl ReplicaProgress {
         }
 
         // A chunk must be no older than what the replica has applied (see `rebuild.rs`).
-        if let Some(pull) = self.pull.take_if(|pull| pull.applied <= copy.log.applied()) {
-            if let Some(chunk) = rebuild::read_chunk(copy, pull, env)? {
-                env.send(self.placement.node, Kind::RowChunk(chunk));
+        let is_due = |pull: &PullRows| pull.applied <= copy.log.applied();
+        if let Some(pull) =
+            self.pull.clone().filter(|it| is_due(it) && !self.chunk_read.is_waiting())
+        {
+            let chunk = rebuild::read_chunk(copy, pull, env);
+            if let Some(chunk) = self.chunk_read.complete(chunk, copy.header.partition, env)? {
+                self.pull = None;
+                chunk.into_iter().for_each(|it| env.send(self.placement.node, Kind::RowChunk(it)));
             }
             self.progress_at = env.now;
         }

@@ -27,7 +27,8 @@ use super::replica::current_session;
 use crate::counters::Counter;
 use crate::env::Env;
 use crate::storage::{
-    self, Damage, DamageExtent, RowReader as _, RowValue, Store, TableTicket, catch_damage, key,
+    self, Damage, DamageExtent, FlushTicket, RowReader as _, RowValue, Store, TableTicket,
+    catch_damage, key,
 };
 use crate::timing::{RESEND_INTERVAL, Ticks};
 
@@ -48,7 +49,7 @@ enum Stage {
     /// A chunk has been requested from the primary.
     Pulling { pull: PullRows, sent_at: Ticks },
     /// All rows have arrived, and the table is being made durable.
-    Syncing { ticket: TableTicket, applied: SeqNo },
+    Syncing { ticket: FlushTicket, applied: SeqNo },
 }
 
 impl Default for Stage {
@@ -84,8 +85,8 @@ impl Rebuild {
         }
 
         match &mut self.stage {
-            Stage::Writing { ticket, .. } | Stage::Syncing { ticket, .. }
-                if !env.disk.is_written(*ticket) => {}
+            Stage::Writing { ticket, .. } if !env.disk.is_written(*ticket) => {}
+            Stage::Syncing { ticket, .. } if !env.disk.is_flushed(*ticket) => {}
             // Pause while the disk is full. The shard has a primary, so the old store is the first
             // thing to give up for space.
             Stage::Writing { next: Some(_), .. } if env.peers.is_disk_full(env.me) => {
@@ -109,7 +110,7 @@ impl Rebuild {
             Stage::Writing { next: None, .. } if copy.applied_state.applied >= self.horizon => {
                 copy.is_partial = false;
                 copy.write_rows(Vec::new(), env);
-                let ticket = env.disk.sync_table();
+                let ticket = env.disk.flush_table();
                 let applied = copy.applied_state.applied;
                 self.stage = Stage::Syncing { ticket, applied };
             }
@@ -139,7 +140,7 @@ pub(super) fn read_chunk(
     let keys = key::range_from(pull.from.clone());
     let mut chunk = RowChunk { pull, horizon: copy.applied_state.applied, ..RowChunk::default() };
     let mut bytes = 0;
-    for row in Store::new(&env.table, copy.header.store).range(keys) {
+    for row in Store::non_blocking(&env.table, copy.header.store).range(keys) {
         match catch_damage(row)? {
             Ok((key, value)) if bytes < env.sizes.apply_batch_bytes => {
                 bytes += key.len() + value.len();

@@ -34,11 +34,12 @@ impl RecoveredState {
             Kind::CopyHeader(header) => {
                 self.copies.entry(header.copy).or_default().replay_header(header)
             }
+            // A replay can begin with a segment in which some entries precede their machine's part
+            // of the checkpoint. That part repeats them, after the copy's header.
             Kind::CopyEntries(record) => {
-                let copy = self.copies.get_mut(&record.copy);
-                let copy =
-                    copy.ok_or_else(|| StorageError::malformed("entries of an unknown copy"))?;
-                copy.replay_entries(record.entries).map_err(StorageError::malformed)?;
+                if let Some(copy) = self.copies.get_mut(&record.copy) {
+                    copy.replay_entries(record.entries).map_err(StorageError::malformed)?;
+                }
             }
             Kind::CopyDropped(copy) => drop(self.copies.remove(&copy)),
         }

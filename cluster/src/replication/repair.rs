@@ -20,7 +20,7 @@ use pawl_proto::{CopyId, DamagedRow, Placement, RowReply, RowRequest, ShardConfi
 
 use super::copy::ShardCopy;
 use crate::counters::Counter;
-use crate::env::Env;
+use crate::env::{Env, PendingRead};
 use crate::storage::{self, Damage, DamageExtent, RowReader, Store, catch_damage, checksum};
 use crate::timing::{LOST_ROW_RETRY_INTERVAL, RESEND_INTERVAL, Ticks};
 
@@ -35,6 +35,9 @@ pub(super) struct RowRepairs {
 struct RepairAttempt {
     damage: Damage,
     next_request_at: Ticks,
+    /// Whether a second read has found the damage too.
+    is_confirmed: bool,
+    read: PendingRead,
     /// The copies that have replied that they cannot help.
     rejected_by: BTreeSet<CopyId>,
 }
@@ -55,7 +58,7 @@ impl RowRepairs {
         env: &mut Env,
     ) -> storage::Result<()> {
         let table = env.table.clone();
-        let store = Store::new(&table, copy.header.store);
+        let store = Store::non_blocking(&table, copy.header.store);
         let others: Vec<Placement> =
             shard.assigned.iter().copied().filter(|other| other.copy != copy.header.copy).collect();
 
@@ -69,15 +72,26 @@ impl RowRepairs {
             let mut attempt = known.unwrap_or(RepairAttempt {
                 damage: damage.clone(),
                 next_request_at: env.now,
+                is_confirmed: false,
+                read: PendingRead::default(),
                 rejected_by: BTreeSet::new(),
             });
 
-            if env.now >= attempt.next_request_at && *budget > 0 {
+            if env.now >= attempt.next_request_at && *budget > 0 && !attempt.read.is_waiting() {
                 *budget -= 1;
-                if !store.confirm_damage(&damage)? {
-                    continue;
+                match attempt.read.complete(
+                    store.confirm_damage(&damage),
+                    copy.header.partition,
+                    env,
+                )? {
+                    Some(true) => attempt.request_row(copy, &others, env),
+                    Some(false) => continue,
+                    None => {}
                 }
-                attempt.request_row(copy, &others, env);
+            }
+            if attempt.read.has_started() && !attempt.is_confirmed {
+                self.attempts.insert(damage.key, attempt);
+                continue;
             }
 
             let is_lost = match damage.extent {
@@ -130,6 +144,7 @@ impl RowRepairs {
 impl RepairAttempt {
     /// Requests the row from all other copies, and schedules the next attempt.
     fn request_row(&mut self, copy: &ShardCopy, others: &[Placement], env: &mut Env) {
+        self.is_confirmed = true;
         self.next_request_at =
             env.now + if self.damage.is_lost { LOST_ROW_RETRY_INTERVAL } else { RESEND_INTERVAL };
         let DamageExtent::Row(checksum) = self.damage.extent else { return };
@@ -178,7 +193,7 @@ pub(super) fn build_row_reply(
     let DamagedRow { key, checksum: expected_checksum } = &request.row;
 
     // The value may be in the store, in the store from before a rebuild, or in the log.
-    let read = |store| catch_damage(Store::new(&env.table, store).get(key));
+    let read = |store| catch_damage(Store::non_blocking(&env.table, store).get(key));
     let stored = read(copy.header.store)?;
     let previous =
         copy.header.previous.as_ref().map(|previous| read(previous.store)).transpose()?;

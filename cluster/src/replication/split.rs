@@ -34,11 +34,11 @@ use pawl_proto::{
     SplitReport, Term, Unseal, command,
 };
 
-use super::children::{ChildStores, Inheritance};
+use super::children::ChildStores;
 use super::copy::ShardCopy;
-use crate::env::{Env, SearchEvent};
+use crate::env::{Env, Inheritance, PendingRead, SearchEvent};
 use crate::metadata::{Catalog, child_primary};
-use crate::storage::{self, Store, StoreWrite, TableTicket, catch_damage};
+use crate::storage::{self, FlushTicket, Store, StoreWrite, catch_damage};
 use crate::timing::{MAX_SEAL_TIMEOUT, RETRY_INTERVAL, SEAL_TIMEOUT, Ticks};
 
 /// How many seals may fail before each gets twice the time of the last.
@@ -52,12 +52,13 @@ pub(super) struct SplitState {
     /// The last batch of transactions that the copy had applied at that time.
     last_batch: BatchId,
     /// The latest sync of the children. While sealed, it is for one end of the log.
-    sync: Option<(Option<LogEnd>, TableTicket)>,
+    sync: Option<(Option<LogEnd>, FlushTicket)>,
     /// The configuration and term for which the search service knows of the children.
     announced: Option<(u64, Term)>,
     /// Each is alive until one child's search index has caught up.
     indexing: Vec<Weak<()>>,
     next_proposal_at: Ticks,
+    chunk_read: PendingRead,
 }
 
 impl SplitState {
@@ -107,7 +108,7 @@ impl SplitState {
             return Ok(false);
         }
         if copy.children.as_ref().is_some_and(|it| !it.has_all_rows()) {
-            return copy_chunk(copy, env);
+            return copy_chunk(copy, &mut self.chunk_read, env);
         }
 
         // The catalog's primary vouches that the log will not grow, so it must be acting as such.
@@ -154,7 +155,7 @@ impl SplitState {
         if let Some((synced_end, ticket)) = self.sync
             && synced_end == end
         {
-            return env.disk.is_written(ticket);
+            return env.disk.is_flushed(ticket);
         }
 
         if let Some(children) = copy.children.as_ref().filter(|_| end.is_some()) {
@@ -171,13 +172,13 @@ impl SplitState {
             });
             env.disk.write_rows(writes.collect());
         }
-        self.sync = Some((end, env.disk.sync_table()));
+        self.sync = Some((end, env.disk.flush_table()));
         self.next_proposal_at = env.now;
         false
     }
 
-    /// Has the search service index the children: at full speed those that this node will lead, and
-    /// the others like any replica.
+    /// Has the search service index the children: it builds the indices of those that this node will
+    /// lead, and fetches the others like any replica.
     fn announce_children(
         &mut self,
         copy: &ShardCopy,
@@ -194,7 +195,7 @@ impl SplitState {
         self.indexing.clear();
         for (partition, store) in children.iter() {
             let is_primary = child_primary(index, shard, partition.shard()).node == env.me;
-            copy.announce_store(partition, store, is_primary, env);
+            copy.announce_store(partition, store, is_primary, Arc::default(), env);
             if is_primary {
                 let handle = Arc::new(());
                 self.indexing.push(Arc::downgrade(&handle));
@@ -225,18 +226,22 @@ fn is_usable(children: &ChildStores, index: &Index, env: &Env) -> bool {
 
 /// Copies the next chunk, if the table is at the copy's applied point and no other chunk is being
 /// written. Returns whether to try again before the next tick.
-fn copy_chunk(copy: &mut ShardCopy, env: &mut Env) -> storage::Result<bool> {
-    if env.peers.is_disk_full(env.me) {
+fn copy_chunk(
+    copy: &mut ShardCopy,
+    read: &mut PendingRead,
+    env: &mut Env,
+) -> storage::Result<bool> {
+    if env.peers.is_disk_full(env.me) || read.is_waiting() {
         return Ok(false);
     }
     if copy.log.applied() < copy.applied_state.applied || env.disk.has_background_write() {
         return Ok(true);
     }
 
-    let rows = Store::new(&env.table, copy.header.store);
+    let rows = Store::non_blocking(&env.table, copy.header.store);
     let Some(children) = &mut copy.children else { return Ok(false) };
-    let Some(mut writes) = children.copy_chunk(&rows, env.sizes.apply_batch_bytes.div_ceil(2))?
-    else {
+    let writes = children.copy_chunk(&rows, env.sizes.apply_batch_bytes.div_ceil(2));
+    let Some(Some(mut writes)) = read.complete(writes, copy.header.partition, env)? else {
         return Ok(false);
     };
     writes.push(copy.store_write(Vec::new()));

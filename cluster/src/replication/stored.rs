@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use pawl_proto::copy_header::Contents;
-use pawl_proto::{CopyHeader, SeqNo, StoreId};
+use pawl_proto::{CopyHeader, PartitionId, SeqNo, StoreId};
 use prost::DecodeError;
 
 use crate::log::{LoggedEntry, term_history};
@@ -19,6 +19,10 @@ pub(crate) struct StoredCopy {
 impl StoredCopy {
     pub fn is_complete(&self) -> bool {
         self.header.contents() == Contents::Complete
+    }
+
+    pub fn partition(&self) -> PartitionId {
+        self.header.partition
     }
 
     pub fn store(&self) -> StoreId {

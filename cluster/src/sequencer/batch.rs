@@ -224,6 +224,7 @@ impl TransactionBatch {
             .script_inputs
             .get_or_insert_with(|| ScriptInputs { now_ms: env.wall_ms, seed: env.rng.random() });
         let context = TransactionContext {
+            max_source_bytes: env.sizes.document_bytes,
             workspaces: &mut self.workspaces,
             indices: &|index| catalog.index_for_writes(index),
             scripts: &mut env.scripts,

@@ -82,7 +82,7 @@ use self::queue::{QueuedTransaction, TransactionQueue};
 use self::replies::Replies;
 use crate::counters::Counter;
 use crate::document::transaction;
-use crate::env::{Env, MemoryBudgets};
+use crate::env::{Env, PendingRead};
 use crate::log::{AppliedState, Log, is_salvage_between};
 use crate::partition::{ExecContext, PartitionProgress, TurnBudget, limit_reached};
 use crate::storage;
@@ -114,6 +114,7 @@ pub(crate) struct Sequencer {
     links: ShardLinks,
     replies: Replies,
     commit: SeqNo,
+    decisions_read: PendingRead,
     /// Whether this is the first term after a salvage.
     is_salvaged: bool,
 }
@@ -125,7 +126,7 @@ impl Sequencer {
         term: Term,
         applied_state: &AppliedState,
         log: &Log,
-        budgets: &MemoryBudgets,
+        env: &Env,
     ) -> Self {
         let unapplied = log.entries_from(applied_state.applied).last();
         let last_term = unapplied.map(|it| it.entry.stamp.term).or(applied_state.last_term);
@@ -134,8 +135,9 @@ impl Sequencer {
             incoming: Vec::new(),
             queue: TransactionQueue::default(),
             links: ShardLinks::new(BatchId { sequencer: partition.shard(), term, number: 0 }),
-            replies: Replies::new(applied_state, log, budgets),
+            replies: Replies::new(applied_state, log, env),
             commit: SeqNo(0),
+            decisions_read: PendingRead::default(),
             is_salvaged: last_term.is_some_and(|last| is_salvage_between(last, term)),
         }
     }
@@ -229,8 +231,11 @@ impl Sequencer {
                 append(Entry::default(), context)?;
                 (Phase::Recovering(context.log.end()), true)
             }
-            Phase::Recovering(point) if point <= self.commit => {
-                match decisions::load(context, self.is_salvaged, env)? {
+            Phase::Recovering(point)
+                if point <= self.commit && !self.decisions_read.is_waiting() =>
+            {
+                let loaded = decisions::load(context, self.is_salvaged, env);
+                match self.decisions_read.complete(loaded, context.partition, env)?.flatten() {
                     Some(decisions) => {
                         env.counters.add(Counter::DecisionsInherited, decisions.len());
                         decisions.into_iter().for_each(|(shard, it)| self.links.release(shard, it));

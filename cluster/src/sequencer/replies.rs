@@ -25,8 +25,7 @@ use super::links::ShardLinks;
 use super::queue::{QueuedTransaction, RequestId};
 use crate::counters::Counter;
 use crate::document::transaction;
-use crate::env::{Env, MemoryBudgets, MemoryUsage};
-use crate::limits::MAX_PENDING_REPLY_BYTES;
+use crate::env::{Env, MemoryUsage};
 use crate::log::{AppliedState, ClientSessions, Log};
 use crate::metadata::Catalog;
 use crate::partition::{
@@ -54,26 +53,27 @@ pub(super) struct Replies {
     awaiting_round: PendingReplies,
     awaiting_apply: VecDeque<AwaitingApply>,
     awaiting_apply_usage: MemoryUsage,
+    max_reply_bytes: usize,
 }
 
 impl Replies {
-    pub fn new(applied_state: &AppliedState, log: &Log, budgets: &MemoryBudgets) -> Self {
+    pub fn new(applied_state: &AppliedState, log: &Log, env: &Env) -> Self {
         let mut sessions = applied_state.sessions.clone();
         log.entries_from(applied_state.applied).for_each(|it| sessions.record_entry(&it.entry));
         Self {
             sessions,
             open: BTreeSet::new(),
-            open_usage: budgets.queued_writes.register(),
-            awaiting_round: PendingReplies::new(budgets.pending_replies.register()),
+            open_usage: env.budgets.queued_writes.register(),
+            awaiting_round: PendingReplies::new(env),
+            max_reply_bytes: env.sizes.pending_reply_bytes,
             awaiting_apply: VecDeque::new(),
-            awaiting_apply_usage: budgets.pending_replies.register(),
+            awaiting_apply_usage: env.budgets.pending_replies.register(),
         }
     }
 
     /// Whether there is memory for the replies of another batch.
     pub fn has_room(&self) -> bool {
-        self.awaiting_round.has_room()
-            && self.awaiting_apply_usage.admits(0, MAX_PENDING_REPLY_BYTES)
+        self.awaiting_round.has_room() && self.awaiting_apply_usage.admits(0, self.max_reply_bytes)
     }
 
     /// Whether a request has yet to be executed. If it already has an outcome, repeats that.

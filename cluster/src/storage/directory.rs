@@ -42,6 +42,9 @@ pub trait File: Send + Sync {
     /// Reads exactly `length` bytes.
     fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>>;
 
+    /// Like [`Self::read`], but returns `None` rather than wait for the device, or if it fails.
+    fn read_if_cached(&self, offset: u64, length: usize) -> Option<Vec<u8>>;
+
     /// Evicts a range from the page cache, so that the next read of it comes from the device.
     fn evict(&self, offset: u64, length: usize);
 

@@ -92,6 +92,10 @@ impl File for MemoryFile {
         Ok(read.ok_or(ErrorKind::UnexpectedEof)?.to_vec())
     }
 
+    fn read_if_cached(&self, _: u64, _: usize) -> Option<Vec<u8>> {
+        None
+    }
+
     fn evict(&self, _: u64, _: usize) {}
 
     fn write(&self, offset: u64, written: &[u8]) -> io::Result<()> {

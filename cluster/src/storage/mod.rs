@@ -39,28 +39,32 @@
 //! | `table`         | The LSM tree, which knows only keys and values.                  |
 //! | `store`         | The key range of one shard copy within the table.                |
 //! | `key`           | The layout of the keys within a store.                           |
+//! | `owners`        | Which stores belong to a copy.                                   |
+//! | `prefetch`      | Reads from the disk on behalf of a state machine.                |
 //! | `raft_log`      | The Raft log in memory, rebuilt from the journal at startup.     |
 //! | `raft_snapshot` | Encodes Raft snapshots.                                          |
-//! | `workers`       | The background tasks that perform the writes.                    |
+//! | `workers`       | The background tasks that perform the reads and writes.          |
 
 mod directory;
 mod journal;
 pub(crate) mod key;
 #[cfg(test)]
 mod memory;
+mod owners;
+mod prefetch;
 pub(crate) mod raft_log;
 mod raft_snapshot;
 mod store;
 mod table;
 mod workers;
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
+use imbl::OrdMap;
 use pawl_proto::{DISK_FORMAT, OLDEST_DISK_FORMAT};
 use prost::Message;
 
@@ -70,17 +74,22 @@ pub use journal::{Journal, JournalFiles, JournalScrub, JournalSize, OnGap, Repla
 pub(crate) use key::{PurgeItem, PurgeQueue};
 #[cfg(test)]
 pub(crate) use memory::{MemoryDirectory, memory_table};
+pub(crate) use owners::StoreOwners;
+pub(crate) use prefetch::{Prefetch, PrefetchJob};
 pub(crate) use raft_log::RaftLog;
 pub(crate) use raft_snapshot::CapturedState;
+pub use store::MissedRead;
 pub(crate) use store::Store;
 pub(crate) use table::checksum;
 pub use table::{Damage, DamageExtent, MergeUrgency, RowValue, Table, TableScrub};
 pub(crate) use workers::{
-    DiskEvent, JournalJob, JournalTicket, Maintenance, MaintenanceJob, StoreWrite, TableJob,
-    TableTicket, run_journal, run_table, watch_space,
+    DiskEvent, FlushTicket, JournalJob, JournalTicket, MachineId, Maintenance, MaintenanceJob,
+    StoreWrite, TableJob, TableTicket, TableWorker, run_flushes, run_journal, run_prefetches,
+    watch_space,
 };
 
-/// A storage failure. Every variant except [`Self::Damaged`] stops the node.
+/// A storage failure. Every variant except [`Self::Damaged`] and [`Self::NotInMemory`] stops the
+/// node.
 #[derive(Debug, thiserror::Error)]
 pub enum StorageError {
     /// A write or sync failed, so the state of the disk is unknown.
@@ -89,6 +98,9 @@ pub enum StorageError {
     /// Some rows cannot be read. The table has recorded them for repair, and still serves the rest.
     #[error("{0}")]
     Damaged(Damage),
+    /// A state machine's read would have to wait for the disk. It is repeated after a prefetch.
+    #[error("a read of the table was not prefetched")]
+    NotInMemory(MissedRead),
     /// Records are lost from both a journal file and its mirror.
     #[error("the journal is damaged: {0}")]
     JournalDamaged(String),
@@ -133,13 +145,13 @@ pub trait RowReader {
     fn range(&self, keys: Range<Bytes>) -> RowIter<'_>;
 }
 
-impl RowReader for BTreeMap<Bytes, Bytes> {
+impl RowReader for OrdMap<Bytes, Bytes> {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        Ok(BTreeMap::get(self, key).cloned())
+        Ok(OrdMap::get(self, key).cloned())
     }
 
     fn range(&self, keys: Range<Bytes>) -> RowIter<'_> {
-        Box::new(BTreeMap::range(self, keys).map(|(key, value)| Ok((key.clone(), value.clone()))))
+        Box::new(OrdMap::range(self, keys).map(|(key, value)| Ok((key.clone(), value.clone()))))
     }
 }
 

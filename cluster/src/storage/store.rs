@@ -10,19 +10,19 @@
 //! reflect, and is rewritten with every batch of rows.
 
 use std::collections::BTreeSet;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 
 use bytes::Bytes;
 use pawl_proto::{AppliedSummary, StoreId};
 use prost::Message;
+use smallvec::SmallVec;
 
-use super::table::MIRRORED_PREFIX;
+use super::table::{ReadSource, SUMMARY_PREFIX};
 use super::{
     Damage, DamageExtent, Result, RowIter, RowReader, RowValue, StorageError, Table, decode, key,
 };
 
-const SUMMARY_PREFIX: u8 = MIRRORED_PREFIX;
 const ROW_PREFIX: u8 = 1;
 const PREFIX_BYTES: usize = 9;
 
@@ -30,11 +30,38 @@ const PREFIX_BYTES: usize = 9;
 pub(crate) struct Store<'a> {
     table: &'a Table,
     id: StoreId,
+    source: ReadSource,
+}
+
+/// A read that would have had to wait for the disk. A worker can [prefetch](super::Prefetch) it.
+#[derive(Debug)]
+pub struct MissedRead {
+    pub(super) store: StoreId,
+    pub(super) keys: Vec<Bytes>,
+    /// The rest of a scan, and the size of the rows that it had already returned.
+    pub(super) range: Option<(Range<Bytes>, usize)>,
+}
+
+impl MissedRead {
+    /// Adds rows of the same store that will be needed next, so that they are read together.
+    pub(crate) fn add_keys(&mut self, keys: impl IntoIterator<Item = Bytes>) {
+        self.keys.extend(keys);
+    }
 }
 
 impl<'a> Store<'a> {
+    /// Returns a store whose reads wait for the disk.
     pub fn new(table: &'a Table, id: StoreId) -> Self {
-        Self { table, id }
+        Self::with_source(table, id, ReadSource::Cache)
+    }
+
+    /// Returns a store whose reads fail with [`StorageError::NotInMemory`] instead.
+    pub fn non_blocking(table: &'a Table, id: StoreId) -> Self {
+        Self::with_source(table, id, ReadSource::Memory)
+    }
+
+    pub(super) fn with_source(table: &'a Table, id: StoreId, source: ReadSource) -> Self {
+        Self { table, id, source }
     }
 
     /// Returns every store that has a readable key in the table.
@@ -90,17 +117,17 @@ impl<'a> Store<'a> {
         damage.filter(Damage::is_unreadable_range).map(|unreadable| unreadable.keys()).collect()
     }
 
+    /// Returns the summary, which never waits for the disk.
     pub fn summary(&self) -> Result<Option<AppliedSummary>> {
-        self.table.get(&self.key(SUMMARY_PREFIX, &[]))?.map(decode).transpose()
+        self.table.summary(&self.key(SUMMARY_PREFIX, &[]))?.map(decode).transpose()
     }
 
     /// Writes a batch of rows, and the summary if there is one.
-    pub fn write(&self, mut rows: Vec<(Bytes, RowValue)>, summary: Option<&AppliedSummary>) {
-        rows.iter_mut().for_each(|(key, _)| *key = self.key(ROW_PREFIX, key));
-        rows.extend(summary.map(|summary| {
-            (self.key(SUMMARY_PREFIX, &[]), RowValue::Present(summary.encode_to_vec().into()))
-        }));
-        self.table.write(&rows);
+    pub fn write(&self, rows: Vec<(Bytes, RowValue)>, summary: Option<&AppliedSummary>) {
+        self.table.write_under(&self.prefix(ROW_PREFIX), &rows);
+        if let Some(summary) = summary {
+            self.table.write_summary(self.key(SUMMARY_PREFIX, &[]), summary.encode_to_vec().into());
+        }
     }
 
     /// Removes the rows in `keys`, without a deletion marker for each.
@@ -137,9 +164,19 @@ impl<'a> Store<'a> {
             .collect()
     }
 
-    /// Reads a damaged row or range again, and returns whether it is still damaged.
+    /// Reads a damaged row or range again, and returns whether it is still damaged. If it is not,
+    /// it is removed from the damage list.
     pub fn confirm_damage(&self, damage: &Damage) -> Result<bool> {
-        self.table.confirm_damage(&self.to_table_keys(damage))
+        let error = match damage.extent {
+            DamageExtent::Row(_) => self.get(&damage.key).err(),
+            DamageExtent::RangeUntil(_) => self.range(damage.keys()).next().and_then(Result::err),
+        };
+        match error {
+            Some(StorageError::Damaged(_)) => return Ok(true),
+            Some(error) => return Err(error),
+            None => self.table.forget_damage(&self.to_table_keys(damage)),
+        }
+        Ok(false)
     }
 
     /// Records whether `damage` is lost, meaning that no other copy can repair it. Later reads
@@ -148,8 +185,14 @@ impl<'a> Store<'a> {
         self.table.set_lost(&Damage { is_lost, ..self.to_table_keys(damage) });
     }
 
+    fn prefix(&self, kind: u8) -> [u8; PREFIX_BYTES] {
+        let mut prefix = [kind; PREFIX_BYTES];
+        prefix[1..].copy_from_slice(&self.id.0.to_be_bytes());
+        prefix
+    }
+
     fn key(&self, kind: u8, key: &[u8]) -> Bytes {
-        [&[kind][..], &self.id.0.to_be_bytes(), key].concat().into()
+        [&self.prefix(kind), key].concat().into()
     }
 
     fn keys(&self, kind: u8) -> Range<Bytes> {
@@ -168,12 +211,8 @@ impl<'a> Store<'a> {
         map_keys(damage.clone(), |key| self.key(ROW_PREFIX, key))
     }
 
-    fn to_store_error(&self, error: StorageError) -> StorageError {
-        if let StorageError::Damaged(damage) = error {
-            self.to_store_keys(damage).into()
-        } else {
-            error
-        }
+    fn would_block(&self, error: &io::Error) -> bool {
+        self.source == ReadSource::Memory && error.kind() == ErrorKind::WouldBlock
     }
 }
 
@@ -187,14 +226,34 @@ fn map_keys(damage: Damage, map: impl Fn(&Bytes) -> Bytes) -> Damage {
 
 impl RowReader for Store<'_> {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        self.table.get(&self.key(ROW_PREFIX, key)).map_err(|error| self.to_store_error(error))
+        let mut table_key = SmallVec::<[u8; 128]>::from_slice(&self.prefix(ROW_PREFIX));
+        table_key.extend_from_slice(key);
+        match self.table.lookup(&table_key, self.source) {
+            Ok(found) => found.map_err(|damage| self.to_store_keys(damage).into()),
+            Err(error) if self.would_block(&error) => {
+                let keys = vec![Bytes::copy_from_slice(key)];
+                Err(StorageError::NotInMemory(MissedRead { store: self.id, keys, range: None }))
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 
     fn range(&self, keys: Range<Bytes>) -> RowIter<'_> {
-        let rows = self.table.range(self.table_range(&keys));
-        Box::new(rows.map(|row| match row {
-            Ok((key, value)) => Ok((key.slice(PREFIX_BYTES..), value)),
-            Err(error) => Err(self.to_store_error(error)),
+        let rows = self.table.scan(self.table_range(&keys), self.source);
+        let mut rest = keys;
+        let mut read_bytes = 0;
+        Box::new(rows.map(move |row| match row {
+            Ok((key, value)) => {
+                rest.start = key.slice(PREFIX_BYTES..);
+                read_bytes += key.len() + value.len();
+                Ok((rest.start.clone(), value))
+            }
+            Err(StorageError::Damaged(damage)) => Err(self.to_store_keys(damage).into()),
+            Err(StorageError::Io(error)) if self.would_block(&error) => {
+                let range = Some((rest.clone(), read_bytes));
+                Err(StorageError::NotInMemory(MissedRead { store: self.id, keys: vec![], range }))
+            }
+            Err(error) => Err(error),
         }))
     }
 }

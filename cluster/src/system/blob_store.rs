@@ -43,12 +43,12 @@ impl BlobStore for OsBlobStore {
 
     /// Writes to a temporary name and then renames the file, so that a killed process does not
     /// leave a truncated file that looks damaged.
-    fn write(&self, name: &str, bytes: &ChunkedBytes) -> io::Result<()> {
+    fn write(&self, name: &str, bytes: ChunkedBytes) -> io::Result<()> {
         private::create_dir(&self.0)?;
         let partial = self.0.join(format!("{name}.partial"));
         let write = || {
             let mut file = private::create_file(&partial)?;
-            bytes.slices().try_for_each(|chunk| file.write_all(chunk))?;
+            bytes.into_chunks().try_for_each(|chunk| file.write_all(&chunk?))?;
             fs::rename(&partial, self.0.join(name))
         };
         write().inspect_err(|_| drop(fs::remove_file(&partial)))
@@ -74,7 +74,7 @@ mod tests {
         let blob_store = OsBlobStore(directory.path().into());
         // Renaming a file over a directory fails.
         fs::create_dir(directory.path().join("taken")).unwrap();
-        assert!(blob_store.write("taken", &vec![1, 2, 3].into()).is_err());
+        assert!(blob_store.write("taken", vec![1, 2, 3].into()).is_err());
         assert_eq!(blob_store.list().unwrap(), ["taken"]);
     }
 }

@@ -73,6 +73,22 @@ impl File for fs::File {
         Ok(bytes)
     }
 
+    /// Only Linux can tell. Elsewhere, every block that the table has not cached is prefetched.
+    fn read_if_cached(&self, offset: u64, length: usize) -> Option<Vec<u8>> {
+        #[cfg(target_os = "linux")]
+        {
+            let mut bytes = vec![0; length];
+            let buffers = &mut [io::IoSliceMut::new(&mut bytes)];
+            let flags = rustix::io::ReadWriteFlags::NOWAIT;
+            (rustix::io::preadv2(self, buffers, offset, flags) == Ok(length)).then_some(bytes)
+        }
+        #[cfg(not(target_os = "linux"))]
+        {
+            let _ = (offset, length);
+            None
+        }
+    }
+
     /// Linux evicts only whole pages, so the range is rounded outwards. On other systems this does
     /// nothing, and the scrubber verifies the cached pages until the system evicts them.
     fn evict(&self, offset: u64, length: usize) {

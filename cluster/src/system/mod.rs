@@ -36,9 +36,13 @@ use crate::storage::{self, Journal};
 use crate::timing::{TCP_KEEPALIVE_INTERVAL, TCP_KEEPALIVE_PROBES, TCP_KEEPALIVE_TIME};
 
 /// Creates the host for a node that keeps its data in `directory` and accepts peers on `listener`.
-/// Converts the table first if it has the previous disk format.
+/// Its threads are planned for `cores`. Converts the table first if it has the previous disk format.
 #[allow(clippy::disallowed_methods, reason = "the one place where a node gets its seed")]
-pub async fn host(directory: &DataDirectory, listener: TcpListener) -> storage::Result<Host> {
+pub async fn host(
+    directory: &DataDirectory,
+    listener: TcpListener,
+    cores: usize,
+) -> storage::Result<Host> {
     let journal = directory.journal()?;
     // Check the format first, so that nothing is written to the directory of a newer release.
     Journal::check_format(journal.as_ref())?;
@@ -51,12 +55,12 @@ pub async fn host(directory: &DataDirectory, listener: TcpListener) -> storage::
         journal,
         table: Arc::new(OsDirectory::new(directory.table_path())?),
         blob_store: Arc::new(OsBlobStore(directory.search_path())),
-        workers: Arc::new(System),
+        workers: Arc::new(OsThreads { cores }),
         seed: rand::random(),
     })
 }
 
-/// Implements the network, the clock and worker threads with the operating system.
+/// Implements the network and the clock with the operating system.
 #[derive(Debug)]
 pub struct System;
 
@@ -103,11 +107,31 @@ impl Clock for System {
     }
 }
 
+/// Implements the workers with threads.
+#[derive(Debug)]
+pub struct OsThreads {
+    /// The number of cores to plan for.
+    pub cores: usize,
+}
+
 #[allow(clippy::disallowed_methods, reason = "the one place where a node gets its threads")]
-impl Workers for System {
+impl Workers for OsThreads {
     fn spawn(&self, name: &str, task: BoxFuture<'static, ()>) -> io::Result<()> {
         let thread = std::thread::Builder::new().name(name.into());
         thread.spawn(|| futures::executor::block_on(task)).map(drop)
+    }
+
+    /// With one core, a thread of its own would only add a switch to every request.
+    fn spawn_machine(&self, name: &str, task: BoxFuture<'static, ()>) -> io::Result<()> {
+        let runtime = tokio::runtime::Handle::current();
+        if self.cores == 1 {
+            runtime.spawn(task);
+            return Ok(());
+        }
+        std::thread::Builder::new()
+            .name(name.into())
+            .spawn(move || runtime.block_on(task))
+            .map(drop)
     }
 
     fn compute(&self, work: Box<dyn FnOnce() + Send>) {
@@ -115,7 +139,7 @@ impl Workers for System {
     }
 
     fn cores(&self) -> usize {
-        std::thread::available_parallelism().map_or(1, usize::from)
+        self.cores
     }
 }
 

@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::OsDirectory;
 use super::files::sync_directory;
 use crate::counters::Counters;
-use crate::limits::Sizes;
+use crate::limits::{MIN_MEMORY_BYTES, Sizes};
 use crate::storage::{Directory, Journal, OnGap, Replay, Result, RowValue, StorageError, Table};
 use crate::timing::START_RETRY_INTERVAL;
 
@@ -73,13 +73,16 @@ async fn copy_rows(path: &Path) -> Result<()> {
     check_manifest(path)?;
     let old = Config::new(path, SequenceNumberCounter::default(), SequenceNumberCounter::default());
     let old = old.open().map_err(map_old_table_error)?;
-    let new =
-        Table::open(Arc::new(OsDirectory::new(path.into())?), Sizes::default(), Arc::default())
-            .await?;
+    let new = Table::open(
+        Arc::new(OsDirectory::new(path.into())?),
+        Sizes::for_memory(MIN_MEMORY_BYTES),
+        Arc::default(),
+    )
+    .await?;
     for row in old.iter(SeqNo::MAX, None) {
         let (key, value) = row.into_inner().map_err(map_old_table_error)?;
         new.write(&[(Bytes::from(key), RowValue::Present(value.into()))]);
-        if new.is_memtable_full() {
+        if new.memtable_bytes() >= Sizes::for_memory(MIN_MEMORY_BYTES).memtable_bytes {
             new.flush().await?;
         }
     }

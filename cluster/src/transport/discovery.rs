@@ -20,6 +20,7 @@ use super::{AddressBook, wire};
 use crate::config::{Config, Seeds};
 use crate::env::{Inbox, Input};
 use crate::host::Network;
+use crate::storage::MachineId;
 use crate::timing::{BOOTSTRAP_DELAY, DISCOVERY_TIMEOUT, SEED_RETRY_INTERVAL, TICK};
 
 #[derive(Debug)]
@@ -123,7 +124,7 @@ pub(crate) async fn rediscover_until_admitted(
             discover(&config, network.as_ref(), &address_book).await
         {
             address_book.set_target_cluster(Some(cluster));
-            inbox.send(Input::Contacts(contacts)).await;
+            inbox.notify(MachineId::CONTROL, Input::Contacts(contacts));
         }
     }
 }

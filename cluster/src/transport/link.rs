@@ -15,7 +15,7 @@ use super::AddressBook;
 use super::wire::{self, EMPTY_FRAME, FrameReader, PeerConnection};
 use crate::env::{Inbox, Input};
 use crate::host::Network;
-use crate::limits::MAX_LINK_QUEUE_BYTES;
+use crate::storage::MachineId;
 use crate::timing::{LINK_PING_INTERVAL, MAX_RECONNECT_BACKOFF, MIN_RECONNECT_BACKOFF};
 
 /// The send queue of a connection. Dropping it closes the connection.
@@ -38,9 +38,9 @@ impl Link {
         (link, LinkTask { peer, network, address_book, inbox, frames, queued_bytes }.run())
     }
 
-    /// Queues a frame, or drops it if the queue is full.
-    pub fn send(&self, frame: Bytes) {
-        if self.queued_bytes.load(Ordering::Relaxed) < MAX_LINK_QUEUE_BYTES {
+    /// Queues a frame, or drops it if the queue holds `max_bytes`.
+    pub fn send(&self, frame: Bytes, max_bytes: usize) {
+        if self.queued_bytes.load(Ordering::Relaxed) < max_bytes {
             self.queued_bytes.fetch_add(frame.len(), Ordering::Relaxed);
             self.queue.send(frame).ok();
         }
@@ -66,11 +66,11 @@ impl LinkTask {
                     backoff = MIN_RECONNECT_BACKOFF;
                     // Frames were dropped while the peer was unreachable, so trigger their resend.
                     if last_failure.take().is_some() {
-                        self.inbox.send(Input::Reconnected(self.peer)).await;
+                        self.inbox.notify_reconnected(self.peer);
                     }
                     if let Err(error) = self.run_connection(connection, first).await {
                         tracing::debug!(peer = self.address_book.name(self.peer), %error, "lost a connection to a peer");
-                        self.inbox.send(Input::Reconnected(self.peer)).await;
+                        self.inbox.notify_reconnected(self.peer);
                     }
                 }
                 Err(error) => {
@@ -81,7 +81,7 @@ impl LinkTask {
                         tracing::warn!(peer = self.address_book.name(self.peer), %error, "the handshake with a peer failed");
                     }
                     if error.kind() == ErrorKind::ConnectionRefused {
-                        self.inbox.send(Input::PeerGone(self.peer)).await;
+                        self.inbox.notify(MachineId::CONTROL, Input::PeerGone(self.peer));
                     }
 
                     // Back off, and drop the frames that have queued up. The state machine resends

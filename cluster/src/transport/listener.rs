@@ -1,4 +1,4 @@
-//! Accepts connections from peers, and delivers their messages to the state machine.
+//! Accepts connections from peers, and delivers their messages to the state machines.
 
 use std::io;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::AddressBook;
 use super::wire::{self, EMPTY_FRAME, PeerConnection};
-use crate::env::{Inbox, Input};
+use crate::env::Inbox;
 use crate::host::{Listener, Stream};
 use crate::limits::{MAX_FRAME_BYTES, MAX_PENDING_HANDSHAKES};
 use crate::timing::{LINK_PING_INTERVAL, MAX_RECONNECT_BACKOFF};
@@ -72,13 +72,13 @@ async fn receive(
     if frames.is_empty() {
         frames.fill(&mut stream).await?;
     }
-    inbox.send(Input::Reconnected(from)).await;
+    inbox.notify_reconnected(from);
 
     let mut last_keepalive = Instant::now();
     loop {
         while let Some(envelope) = frames.next::<Envelope>(MAX_FRAME_BYTES)? {
             for message in envelope.messages.into_iter().filter_map(|message| message.kind) {
-                inbox.send(Input::Message(from, message)).await;
+                inbox.deliver(from, message).await;
             }
         }
         frames.fill(&mut stream).await?;

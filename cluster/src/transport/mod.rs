@@ -46,7 +46,7 @@ mod predecessor;
 mod wire;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use pawl_proto::peer_message::Kind;
 use pawl_proto::{Envelope, NodeId};
@@ -60,17 +60,26 @@ pub(crate) use predecessor::{ClusterConflict, await_conflict};
 pub use wire::fuzz_frames;
 
 use self::link::Link;
-use crate::env::Inbox;
+use crate::counters::{Counter, Counters};
+use crate::env::{Inbox, NodeContext};
 use crate::host::Network;
 use crate::limits::{DATA_LINKS_PER_PEER, ENTRY_BATCH_BYTES};
 
 const CONTROL_LINK: usize = 0;
 
-/// The sending side of the transport. It opens links on demand.
+/// The sending side of the transport, which all machines share. It opens links on demand.
 pub(crate) struct Transport {
+    me: NodeId,
     network: Arc<dyn Network>,
     address_book: Arc<AddressBook>,
     inbox: Inbox,
+    max_queue_bytes: usize,
+    counters: Arc<Counters>,
+    links: Mutex<Links>,
+}
+
+#[derive(Default)]
+struct Links {
     links: BTreeMap<(NodeId, usize), Link>,
     /// For each peer, the data link that carried the last envelope.
     last_link: BTreeMap<NodeId, usize>,
@@ -78,16 +87,31 @@ pub(crate) struct Transport {
 }
 
 impl Transport {
-    pub fn new(network: Arc<dyn Network>, address_book: Arc<AddressBook>, inbox: Inbox) -> Self {
-        let links = BTreeMap::new();
-        let last_link = BTreeMap::new();
-        Self { network, address_book, inbox, links, last_link, tasks: JoinSet::new() }
+    pub fn new(
+        node: &NodeContext,
+        network: Arc<dyn Network>,
+        address_book: Arc<AddressBook>,
+        inbox: Inbox,
+    ) -> Self {
+        Self {
+            me: node.me,
+            network,
+            address_book,
+            inbox,
+            max_queue_bytes: node.sizes.link_queue_bytes,
+            counters: node.counters.clone(),
+            links: Mutex::default(),
+        }
     }
 
     /// Sends the messages of one turn, in as few envelopes as their sizes allow.
-    pub fn send(&mut self, messages: Vec<(NodeId, Kind)>) {
+    pub fn send(&self, messages: Vec<(NodeId, Kind)>) {
         let mut pending: BTreeMap<(NodeId, bool), (Envelope, usize)> = BTreeMap::new();
         for (to, message) in messages {
+            if to == self.me {
+                self.inbox.deliver_local(to, message);
+                continue;
+            }
             let is_control = matches!(
                 message,
                 Kind::Raft(_) | Kind::Heartbeat(_) | Kind::Announce(_) | Kind::JoinRejection(_)
@@ -108,27 +132,34 @@ impl Transport {
     }
 
     /// Closes the links to every node for which `should_keep` returns false.
-    pub fn retain(&mut self, should_keep: impl Fn(NodeId) -> bool) {
-        self.links.retain(|(node, _), _| should_keep(*node));
-        self.last_link.retain(|node, _| should_keep(*node));
-        while self.tasks.try_join_next().is_some() {}
+    pub fn retain(&self, should_keep: impl Fn(NodeId) -> bool) {
+        let Links { links, last_link, tasks } = &mut *self.links();
+        links.retain(|(node, _), _| should_keep(*node));
+        last_link.retain(|node, _| should_keep(*node));
+        while tasks.try_join_next().is_some() {}
     }
 
-    fn send_envelope(&mut self, to: NodeId, is_control: bool, envelope: &Envelope) {
+    fn send_envelope(&self, to: NodeId, is_control: bool, envelope: &Envelope) {
+        let frame = wire::frame(envelope);
+        let Links { links, last_link, tasks } = &mut *self.links();
         let number = if is_control {
             CONTROL_LINK
         } else {
             // Data links are numbered from 1, after the control link.
-            let last = self.last_link.entry(to).or_default();
+            let last = last_link.entry(to).or_default();
             *last = *last % DATA_LINKS_PER_PEER + 1;
             *last
         };
-        let link = self.links.entry((to, number)).or_insert_with(|| {
+        let link = links.entry((to, number)).or_insert_with(|| {
             let (link, task) =
                 Link::new(to, self.network.clone(), self.address_book.clone(), self.inbox.clone());
-            self.tasks.spawn(task);
+            tasks.spawn(task);
             link
         });
-        link.send(wire::frame(envelope));
+        link.send(frame, self.max_queue_bytes);
+    }
+
+    fn links(&self) -> MutexGuard<'_, Links> {
+        self.counters.lock(&self.links, Counter::LinkLockWaits)
     }
 }

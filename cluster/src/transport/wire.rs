@@ -162,11 +162,11 @@ mod tests {
     use pawl_proto::peer_message::Kind;
 
     use super::*;
-    use crate::limits::{MAX_FRAME_BYTES, MAX_TOTAL_LOCK_DOCUMENT_BYTES};
+    use crate::limits::{MAX_FRAME_BYTES, Sizes};
 
     #[test]
     fn a_snapshot_of_full_lock_documents_fits_a_frame_and_its_buffer_is_not_kept() {
-        let encoded = vec![0; 2 * MAX_TOTAL_LOCK_DOCUMENT_BYTES].into();
+        let encoded = vec![0; 2 * Sizes::default().total_lock_document_bytes].into();
         let message = Kind::Raft(pawl_proto::RaftMessage { encoded, ..Default::default() });
         let mut frames = FrameReader(frame(&Envelope { messages: vec![message.into()] }).into());
         frames.0.extend_from_slice(&EMPTY_FRAME);

@@ -98,6 +98,9 @@ fn flags_from_file(path: &Path, node_matches: &ArgMatches) -> Result<Vec<OsStrin
         let arg = match (setting.get_action().takes_values(), value) {
             (false, Value::Boolean(is_set)) => is_set.then_some(flag),
             (false, _) => bail!("{raw_key} must be true or false"),
+            (true, Value::Integer(number)) if ["threads", "memory"].contains(&&*key) => {
+                Some(format!("{flag}={number}"))
+            }
             (true, value) => {
                 let text = to_flag_value(&value, setting.get_value_delimiter().is_some());
                 Some(format!(

@@ -9,7 +9,7 @@ use pawl_cluster::timing::{IDLE_TIMEOUT, REBUILD_DELAY};
 
 use super::values::{
     format_seconds, parse_address, parse_duration_flag, parse_hosts, parse_idle_timeout,
-    parse_member, parse_name, parse_origin, parse_version,
+    parse_member, parse_memory, parse_name, parse_origin, parse_threads, parse_version,
 };
 use crate::logging;
 
@@ -58,6 +58,12 @@ pub struct DevArgs {
     /// Directory that keeps the nodes' data between runs
     #[arg(long, value_name = "DIR", default_value = "pawl-data")]
     pub data: PathBuf,
+    /// Number of cores for each node to plan for. By default, the nodes divide the machine's
+    #[arg(long, value_name = "COUNT", value_parser = parse_threads)]
+    pub threads: Option<u16>,
+    /// Memory for each node, such as 1GiB. By default, the nodes divide half of the machine's
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
+    pub memory: Option<usize>,
     /// Directory of file scripts, named NAME.groovy or NAME.painless
     #[arg(long, value_name = "DIR")]
     pub scripts: Option<PathBuf>,
@@ -117,6 +123,17 @@ pub struct NodeArgs {
     #[arg(long, env = "PAWL_LOCK_TYPES")]
     #[arg(value_name = "TYPE,...", value_delimiter = ',', default_value = "lock,locktype")]
     pub lock_types: Vec<String>,
+    /// Number of cores to plan for. By default, all that the process may use
+    #[arg(long, env = "PAWL_THREADS")]
+    #[arg(value_name = "COUNT", value_parser = parse_threads)]
+    pub threads: Option<u16>,
+
+    /// Memory to stay within, such as 4GiB, and at least 256MiB. By default, half of the machine's
+    /// memory or three quarters of the cgroup's limit, whichever is less
+    #[arg(long, env = "PAWL_MEMORY")]
+    #[arg(value_name = "SIZE", value_parser = parse_memory)]
+    pub memory: Option<usize>,
+
     /// How long a node may be down before its shard copies are rebuilt on other nodes
     #[arg(long, env = "PAWL_REBUILD_DELAY")]
     #[arg(value_name = "TIME", default_value = format_seconds(REBUILD_DELAY), value_parser = parse_duration_flag)]

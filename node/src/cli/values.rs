@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use pawl_cluster::limits::MIN_MEMORY_BYTES;
 use pawl_cluster::timing::MAX_LEASE_TTL;
 
-use crate::http::parse_duration;
+use crate::http::{parse_bytes, parse_duration};
 
 const YEAR: Duration = Duration::from_hours(365 * 24);
 
@@ -99,7 +100,40 @@ pub(super) fn parse_hosts(text: &str) -> Result<(String, Vec<String>), &'static 
     Ok((parse_name(node.trim())?, hosts.split(',').map(str::trim).map(host).collect()))
 }
 
+pub(super) fn parse_threads(text: &str) -> Result<u16, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|it| (1..=1024).contains(it))
+        .ok_or("expected a number from 1 to 1024")
+}
+
+/// Units are powers of 1024, whether they are written as `GiB`, `Gi`, `GB` or `g`.
+pub(super) fn parse_memory(text: &str) -> Result<usize, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    let short = text.strip_suffix("ib").or(text.strip_suffix('i')).unwrap_or(&text);
+    let bytes = text.parse().ok().or_else(|| parse_bytes(short));
+    let bytes = bytes.and_then(|it| usize::try_from(it).ok()).filter(|it| *it as u64 <= 1 << 50);
+    let bytes = bytes.ok_or("expected a number and a unit, such as 512MiB or 4GiB")?;
+    Some(bytes).filter(|it| *it >= MIN_MEMORY_BYTES).ok_or("a node needs at least 256MiB")
+}
+
 /// Formats a default value in the syntax of a duration flag.
 pub(super) fn format_seconds(time: Duration) -> String {
     format!("{}s", time.as_secs())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_may_be_written_as_docker_kubernetes_or_elasticsearch_write_it() {
+        for text in ["512MiB", "512Mi", "512m", "512mb", " 512 MB ", "0.5GiB", "536870912"] {
+            assert_eq!(parse_memory(text), Ok(512 << 20), "{text}");
+        }
+        for text in ["", "512", "255MiB", "-1GiB", "lots", "1e30", "4 gigs", "50%", "9999999p"] {
+            assert!(parse_memory(text).is_err(), "{text}");
+        }
+    }
 }

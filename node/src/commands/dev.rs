@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 
 use crate::cli::{DevArgs, config};
 use crate::remote::{Connection, Endpoint};
+use crate::resources;
 use crate::signals::StopSignals;
 
 const TRANSPORT_PORT_OFFSET: u16 = 100;
@@ -136,6 +137,10 @@ fn start_node(
     command.args(["--http", &spec.http.to_string(), "--transport", &spec.transport.to_string()]);
     command.args(["--initial-cluster", &members.join(",")]);
     command.arg("--data").arg(args.data.join(&spec.name));
+    let threads =
+        args.threads.map_or_else(|| resources::default_threads() / specs.len(), usize::from);
+    let memory = args.memory.map_or_else(|| resources::default_memory_bytes(specs.len()), Ok)?;
+    command.args([format!("--threads={}", threads.max(1)), format!("--memory={memory}")]);
     if let Some(scripts) = &args.scripts {
         command.arg("--scripts").arg(scripts);
     }

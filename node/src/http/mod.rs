@@ -74,7 +74,7 @@ pub use api::document::fuzz_bulk;
 pub(crate) use api::indices::check_setting;
 pub(crate) use auth::{check_password, hash_password};
 pub use context::{Api, HttpSettings};
-pub(crate) use wire::params::{closest_match, parse_duration};
+pub(crate) use wire::params::{closest_match, parse_bytes, parse_duration};
 
 /// Serves the API until `stop` completes. Then finishes the requests in progress, and stops any
 /// tasks that are still running.

@@ -1,4 +1,4 @@
-//! A three-node cluster that runs the loads of `pawl bench`.
+//! A cluster, normally of three nodes, that runs the loads of `pawl bench`.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -16,11 +16,16 @@ pub(super) const NODES: [usize; 3] = [0, 1, 2];
 
 pub(super) struct BenchCluster {
     pub cluster: Cluster,
+    pub nodes: usize,
 }
 
 impl BenchCluster {
     pub async fn start(program: &Path) -> Self {
-        Self { cluster: Cluster::start(program, NODES.len(), &[]).await }
+        Self::start_with(program, NODES.len(), &[]).await
+    }
+
+    pub async fn start_with(program: &Path, nodes: usize, flags: &[&str]) -> Self {
+        Self { cluster: Cluster::start(program, nodes, flags).await, nodes }
     }
 
     /// Creates the index of `pawl bench --keep` afresh, with these settings.
@@ -48,24 +53,26 @@ impl BenchCluster {
         try_join_all(NODES.map(fill_through)).await.map(drop)
     }
 
-    /// Sums a counter over the nodes. Unlike `_nodes/stats`, the metrics do not measure the
-    /// indices, so polling them does not slow the nodes.
+    /// Sums all series of a metric over the running nodes.
     pub async fn sum_metric(&self, name: &str) -> u64 {
         let mut sum = 0;
-        for node in NODES {
+        for node in NODES.into_iter().take(self.nodes).filter(|it| self.cluster.is_running(*it)) {
             let metrics = self.cluster.client(node).request("GET /_metrics").await.text;
-            let value =
-                metrics.lines().find_map(|it| it.strip_prefix(name)?.trim().parse::<u64>().ok());
-            sum += value.unwrap_or_else(|| panic!("there is no counter {name}"));
+            let series = metrics
+                .lines()
+                .filter_map(|it| it.strip_prefix(name))
+                .filter(|it| it.starts_with([' ', '{']));
+            let values = series.filter_map(|it| it.rsplit(' ').next()?.parse::<u64>().ok());
+            sum +=
+                values.reduce(|a, b| a + b).unwrap_or_else(|| panic!("there is no metric {name}"));
         }
         sum
     }
 
-    /// Waits until every node has indexed this many documents. Replicas do that in their spare
-    /// time, and would otherwise still be busy with it during a measurement.
-    pub async fn wait_until_indexed(&self, documents: u64) {
-        let total = NODES.len() as u64 * documents;
-        while self.sum_metric("pawl_search_documents_indexed_total").await < total {
+    /// Waits until the search index of every copy has all writes, so that a measurement does not
+    /// include that work.
+    pub async fn wait_until_indexed(&self) {
+        while self.sum_metric("pawl_search_lag_milliseconds").await > 0 {
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
     }

@@ -31,7 +31,7 @@ pub async fn expiry(program: &Path, documents: u64) -> Result<()> {
     let deadline = Instant::now() + lifetime;
     let deadline_ms = (SystemTime::UNIX_EPOCH.elapsed()? + lifetime).as_millis();
     target.fill("carts", documents, &format!(r#","expires_at":{deadline_ms}"#)).await?;
-    target.wait_until_indexed(documents).await;
+    target.wait_until_indexed().await;
     ensure!(target.count("carts").await == documents, "some documents are missing or expired");
     let full_mib = target.disk_mib();
     let flags = format!("--keep --warm 0 --rounds 1 --seconds {}", ROUND_TIME.as_secs());

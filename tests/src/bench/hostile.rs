@@ -108,17 +108,27 @@ pub async fn hostile(program: &Path) -> Result<()> {
     }
 
     // Request large responses and never read them, so that the node has to hold them in memory.
-    let large = format!(r#"PUT /target/_doc/large {{"t":"{}"}}"#, "x".repeat(15 * MIB));
-    cluster.client(0).request(&large).await;
+    // The document is as large as the node's memory allows, up to 15 MiB. A smaller one
+    // fits the socket's buffers, so each connection asks for it several times.
+    let mut mib = 15;
+    while http
+        .request(&format!(r#"PUT /target/_doc/large {{"t":"{}"}}"#, "x".repeat(mib * MIB)))
+        .await
+        .status
+        != 201
+    {
+        mib -= 1;
+        ensure!(mib > 0, "no large document was accepted");
+    }
     let update =
         "POST /target/_update/large?_source HTTP/1.1\r\ncontent-length: 10\r\n\r\n{\"doc\":{}}";
     for (name, request) in
         [("gets", "GET /target/_doc/large HTTP/1.1\r\n\r\n"), ("updates", update)]
     {
         let start = Instant::now();
-        let rejected = send_without_reading(&cluster, request).await?;
+        let rejected = send_without_reading(&cluster, &request.repeat(15 / mib)).await?;
         println!(
-            "{UNREAD_RESPONSES} {name} with unread responses of 15 MiB: {rejected} get 429, within {} ms; peak {} MiB; slowest other write so far {:.0?}",
+            "{UNREAD_RESPONSES} {name} with unread responses of {mib} MiB: {rejected} get 429, within {} ms; peak {} MiB; slowest other write so far {:.0?}",
             start.elapsed().as_millis(),
             cluster.peak_mib(0),
             load.totals().slowest

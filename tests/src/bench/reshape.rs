@@ -130,7 +130,7 @@ pub async fn reshape(program: &Path, documents: u64) -> Result<()> {
     target.cluster.client(0).request(create).await;
     target.fill("big", documents, "").await?;
     ensure!(target.count("big").await == documents, "some documents are missing");
-    target.wait_until_indexed(documents).await;
+    target.wait_until_indexed().await;
     println!(
         "wrote and indexed {documents} documents in {:.1?}: {}",
         start.elapsed(),

@@ -49,6 +49,7 @@ struct BlobStoreState {
     capacity_bytes: u64,
     /// Whether writes fail regardless of the free space, as they do under a quota.
     rejects_writes: bool,
+    write_count: u64,
 }
 
 /// One node's search files, which outlive the node's crashes. Clones refer to the same files.
@@ -62,6 +63,7 @@ impl SimBlobStore {
             rng: Rng::seed_from_u64(seed),
             capacity_bytes: u64::MAX,
             rejects_writes: false,
+            write_count: 0,
         })))
     }
 
@@ -129,6 +131,11 @@ impl SimBlobStore {
         self.state().rejects_writes = rejects;
     }
 
+    /// The number of files that have been written.
+    pub fn write_count(&self) -> u64 {
+        self.state().write_count
+    }
+
     /// The total size of the files.
     pub fn used_bytes(&self) -> u64 {
         self.state().files.values().map(|file| file.bytes.len() as u64).sum()
@@ -165,11 +172,12 @@ impl BlobStore for SimBlobStore {
         self.with_file(name, |bytes| bytes.get(range).map(<[u8]>::to_vec))
     }
 
-    fn write(&self, name: &str, bytes: &ChunkedBytes) -> io::Result<()> {
+    fn write(&self, name: &str, bytes: ChunkedBytes) -> io::Result<()> {
         if self.state().rejects_writes || self.free_bytes()? < bytes.size_bytes() as u64 {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        let file = Blob { bytes: bytes.to_contiguous().to_vec(), is_readable: true };
+        let file = Blob { bytes: bytes.to_contiguous()?.to_vec(), is_readable: true };
+        self.state().write_count += 1;
         let is_new = self.state().files.insert(name.into(), file).is_none();
         assert!(is_new, "a search file is never overwritten");
         Ok(())

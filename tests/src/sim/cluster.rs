@@ -57,6 +57,8 @@ pub(super) struct SimNode {
     pub status: NodeStatus,
     pub disk: SimDisk,
     pub paused_until: Duration,
+    /// The name of a data machine that takes no turns, and until when.
+    pub stuck_machine: Option<(String, Duration)>,
     /// How far its wall clock is ahead, in milliseconds.
     pub clock_offset_ms: Arc<AtomicI64>,
     pub client: Option<Client>,
@@ -191,6 +193,7 @@ impl SimCluster {
             table: None,
             clock_offset_ms: Arc::default(),
             paused_until: Duration::ZERO,
+            stuck_machine: None,
             client: None,
             stop: Arc::default(),
             orphaned_sockets: BTreeMap::new(),
@@ -236,6 +239,12 @@ impl SimCluster {
     /// A machine's disk.
     pub fn disk(&self, number: usize) -> SimDisk {
         self.world.lock().nodes[number].disk.clone()
+    }
+
+    /// Keeps one of a node's data machines, which are numbered from 1, from running for a while.
+    pub fn stall_data_machine(&self, number: usize, data_machine: u32, duration: Duration) {
+        let stuck = (format!("data-{data_machine}"), self.sim.elapsed() + duration);
+        self.world.lock().nodes[number].stuck_machine = Some(stuck);
     }
 
     /// Moves a machine's wall clock forwards, or backwards if `by_ms` is negative.
@@ -306,6 +315,7 @@ impl SimCluster {
             node.disk.lose_power();
         }
         (node.client, node.table, node.paused_until) = (None, None, Duration::ZERO);
+        node.stuck_machine = None;
     }
 
     /// Starts a node, if it is stopped.

@@ -17,7 +17,8 @@
 //! - The [**disk**](disk) tracks which writes have been synced, so that a power cut can lose or
 //!   tear the others. It can also fill up, hang, fail a sync, corrupt data or go back in time.
 //! - Each node's **clock** runs at its own rate, and its wall time can jump.
-//! - **Worker threads** become tasks, which are delayed by a random time whenever they wake.
+//! - **Worker threads** become tasks, which are delayed by a random time whenever they wake. That
+//!   gives every read of the disk a latency. A state machine that reads the disk itself fails the run.
 //!
 //! # One run
 //!
@@ -71,6 +72,7 @@
 //! | `seeds.rs` | Runs many seeds in parallel, and prints their coverage. |
 //! | `cluster.rs`, `node.rs` | The simulated machines, and the node that runs on each. |
 //! | `network.rs`, `disk/`, `blob_store.rs` | The network, the file system and the search files. |
+//! | `workers.rs` | The threads, and the state machines. |
 //! | `nemesis.rs` | Chooses, injects and undoes faults. |
 //! | `bit_rot.rs`, `rollback.rs` | Two faults that need care to stay within the budget. |
 //! | `operator.rs` | Changes membership and replica counts through the API. |
@@ -88,6 +90,7 @@ mod restore;
 mod rollback;
 mod run;
 mod seeds;
+mod workers;
 
 pub use cluster::{KillType, SimCluster, now};
 pub use plan::{BackupMode, SimPlan, Workload};

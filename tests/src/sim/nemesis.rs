@@ -9,7 +9,10 @@ use std::time::Duration;
 
 use pawl_cluster::Catalog;
 use pawl_cluster::counters::Counter;
-use pawl_cluster::timing::{JOURNAL_STALL_TIMEOUT, PEER_TIMEOUT, RESIGN_TIMEOUT, TICK};
+use pawl_cluster::timing::{
+    JOURNAL_STALL_TIMEOUT, MACHINE_STALL_TIMEOUT, PEER_TIMEOUT, READ_STALL_TIMEOUT, RESIGN_TIMEOUT,
+    TICK,
+};
 use pawl_proto::{PartitionId, ShardConfig};
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
@@ -17,7 +20,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::bit_rot::BitRot;
 use super::cluster::{NodeStatus, node_name};
-use super::disk::{DirectoryKind, FileDamage, SyncSpeed};
+use super::disk::{DirectoryKind, DiskSpeed, FileDamage};
 use super::node::JOIN_TARGET;
 use super::operator::OperatorCommand;
 use super::rollback::Rollback;
@@ -32,8 +35,10 @@ pub(super) enum Fault {
     CrashAll,
     /// Crashes several successive primaries, or Raft leaders, each soon after it takes over.
     CrashNewPrimaries,
-    /// Suspends a node's state machine, as a long scheduling delay would.
+    /// Suspends a node's state machines, as a long scheduling delay would.
     Pause,
+    /// Suspends one data machine.
+    StallMachine,
     GracefulStop,
     PartitionOneNode,
     PartitionTwoNodes,
@@ -49,6 +54,8 @@ pub(super) enum Fault {
     FillDisk,
     /// Makes a disk's syncs slow, or hangs them.
     StallDisk,
+    /// Likewise its reads.
+    StallReads,
     LoseDisk,
     /// Destroys a file of a table, or its manifest.
     LoseTableFile,
@@ -77,6 +84,8 @@ impl Fault {
         (Self::CrashAll, 1),
         (Self::CrashNewPrimaries, 2),
         (Self::Pause, 2),
+        (Self::StallMachine, 2),
+        (Self::StallReads, 1),
         (Self::GracefulStop, 1),
         (Self::PartitionOneNode, 2),
         (Self::PartitionTwoNodes, 1),
@@ -238,6 +247,7 @@ impl Nemesis {
         for node in &mut cluster.world.lock().nodes {
             node.disk.fail_next_sync(false);
             node.paused_until = Duration::ZERO;
+            node.stuck_machine = None;
 
             // A power cut that has begun must run its course, because the node may already have
             // seen a call fail.
@@ -289,6 +299,19 @@ impl Nemesis {
             Fault::Pause => {
                 cluster.world.lock().nodes[victim].paused_until = until;
                 "pauses"
+            }
+            Fault::StallMachine => {
+                let extra = TICK * self.rng.random_range(0..2 * MACHINE_STALL_TIMEOUT.0) as u32;
+                let machine = self.rng.random_range(1..=self.plan.max_data_machines.min(2));
+                cluster.stall_data_machine(victim, machine, extra);
+                "stuck data machines"
+            }
+            Fault::StallReads => {
+                let until = until + TICK * self.rng.random_range(0..READ_STALL_TIMEOUT.0) as u32;
+                self.pending_undos.push((until, UndoAction::ResetDiskSpeed(victim)));
+                let slow = DiskSpeed::Slow(Duration::from_millis(self.rng.random_range(50..1000)));
+                disk.set_read_speed(*[DiskSpeed::Hung, slow].choose(&mut self.rng)?);
+                "slow or hung reads"
             }
             Fault::GracefulStop => {
                 cluster.world.lock().nodes[victim].stop.notify_one();
@@ -347,8 +370,8 @@ impl Nemesis {
                 let until =
                     until + TICK * self.rng.random_range(0..2 * JOURNAL_STALL_TIMEOUT.0) as u32;
                 self.pending_undos.push((until, UndoAction::ResetDiskSpeed(victim)));
-                let slow = SyncSpeed::Slow(Duration::from_millis(self.rng.random_range(200..4000)));
-                let (speed, fault_name) = *[(SyncSpeed::Hung, "hung disks"), (slow, "slow disks")]
+                let slow = DiskSpeed::Slow(Duration::from_millis(self.rng.random_range(200..4000)));
+                let (speed, fault_name) = *[(DiskSpeed::Hung, "hung disks"), (slow, "slow disks")]
                     .choose(&mut self.rng)?;
                 disk.set_speed(speed);
                 fault_name
@@ -648,7 +671,10 @@ fn undo(action: UndoAction, cluster: &SimCluster) {
             cluster.disk(number).set_free_bytes(None);
             cluster.disk(number).blob_store().set_full(false);
         }
-        UndoAction::ResetDiskSpeed(number) => cluster.disk(number).set_speed(SyncSpeed::Normal),
+        UndoAction::ResetDiskSpeed(number) => {
+            cluster.disk(number).set_speed(DiskSpeed::Normal);
+            cluster.disk(number).set_read_speed(DiskSpeed::Normal);
+        }
         UndoAction::BumpClock(number, by_ms) => cluster.bump_clock(number, by_ms),
     }
 }

@@ -1,14 +1,12 @@
 //! Runs a node on a simulated host, with the same engine and HTTP server as `pawl node`.
 
-use std::io;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use pawl_cluster::host::{Clock, Workers};
+use pawl_cluster::host::Clock;
 use pawl_cluster::storage::StorageError;
 use pawl_cluster::{Config, Engine, HaltReason, Host, Seeds};
 use pawldb::http::{self, Api};
@@ -20,6 +18,7 @@ use super::SimPlan;
 use super::cluster::{NodeStatus, World, WorldState, http_address, node_name};
 use super::disk::{DirectoryKind, SimDisk};
 use super::network::{SimListener, SimNetwork, SocketCleanup};
+use super::workers::SimWorkers;
 
 pub(super) const HTTP_PORT: u16 = 9200;
 const TRANSPORT_PORT: u16 = 9300;
@@ -99,6 +98,7 @@ async fn serve(
             },
         )
     };
+    let workers = SimWorkers { world: world.clone(), node: number, disk: disk.clone() };
     let host = Host {
         network: Arc::new(SimNetwork { world: world.clone(), from: Some(number) }),
         listener: bind(TRANSPORT_PORT).await,
@@ -106,12 +106,12 @@ async fn serve(
         journal: disk.directory(DirectoryKind::Journal),
         table: disk.directory(DirectoryKind::Table),
         blob_store: Arc::new(disk.blob_store()),
-        workers: Arc::new(disk.clone()),
+        workers: Arc::new(workers.clone()),
         seed,
     };
 
     let http_listener = bind(HTTP_PORT).await;
-    let (engine, client) = Engine::open(config(number, plan), host).await?;
+    let (engine, client) = Engine::open(config(number, plan, seed), host).await?;
     let stop = world.lock().register_incarnation(number, client.clone(), engine.table());
     let (stop_serving, stopped) = tokio::sync::oneshot::channel::<()>();
     let serving = tokio::spawn(http::serve(
@@ -125,19 +125,14 @@ async fn serve(
         drop(stop_serving);
         tokio::join!(client.hand_over(), serving)
     };
-    let pause = || {
-        world.lock().nodes[number]
-            .paused_until
-            .saturating_sub(turmoil::sim_elapsed().unwrap_or_default())
-    };
     tokio::select! {
         biased;
-        result = with_wake_delay(engine.run(), pause) => result.and(Err(HaltReason::Removed)),
+        result = workers.run_control_machine(engine.run()) => result.and(Err(HaltReason::Removed)),
         _ = stopping => Ok(()),
     }
 }
 
-fn config(number: usize, plan: &SimPlan) -> Config {
+fn config(number: usize, plan: &SimPlan, seed: u64) -> Config {
     let transport = |number| format!("{}:{TRANSPORT_PORT}", node_name(number));
     let seeds = match number < plan.nodes {
         true => Seeds::Initial((0..plan.nodes).map(|it| (node_name(it), transport(it))).collect()),
@@ -151,38 +146,9 @@ fn config(number: usize, plan: &SimPlan) -> Config {
         may_bootstrap: true,
         lock_types: vec!["lock".into()],
         rebuild_delay: Duration::from_millis(plan.rebuild_delay_ms),
+        // A node may restart with another number of machines.
+        data_machines: 1 + (seed % u64::from(plan.max_data_machines)) as u32,
         sizes: plan.sizes,
-    }
-}
-
-/// Runs `task`, but sleeps for `delay()` each time that it is woken, before polling it again.
-async fn with_wake_delay<T>(task: impl Future<Output = T>, delay: impl Fn() -> Duration) -> T {
-    let mut task = pin!(task);
-    loop {
-        if let std::task::Poll::Ready(result) = futures::poll!(&mut task) {
-            return result;
-        }
-        futures::pending!();
-        let delay = delay();
-        if !delay.is_zero() {
-            sleep(delay).await;
-        }
-    }
-}
-
-impl Workers for SimDisk {
-    fn spawn(&self, _: &str, task: BoxFuture<'static, ()>) -> io::Result<()> {
-        let disk = self.clone();
-        tokio::spawn(with_wake_delay(task, move || disk.latency()));
-        Ok(())
-    }
-
-    fn compute(&self, work: Box<dyn FnOnce() + Send>) {
-        tokio::spawn(sleep(self.latency()).map(|()| work()));
-    }
-
-    fn cores(&self) -> usize {
-        1
     }
 }
 

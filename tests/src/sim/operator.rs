@@ -52,7 +52,7 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::sim::disk::SyncSpeed;
+    use crate::sim::disk::DiskSpeed;
     use crate::sim::{SimCluster, SimPlan, Workload};
 
     /// The final comparison of the copies must allow for such a change taking effect late.
@@ -69,7 +69,7 @@ mod tests {
             })
             .unwrap();
         let disks = [0, 1, 2].map(|number| cluster.disk(number));
-        disks.iter().for_each(|disk| disk.set_speed(SyncSpeed::Hung));
+        disks.iter().for_each(|disk| disk.set_speed(DiskSpeed::Hung));
         let ((operator, commands), indeterminate) =
             (unbounded_channel(), IndeterminateReplicaCounts::default());
         [1, 0]
@@ -80,7 +80,7 @@ mod tests {
         let work = async move {
             let recover = async {
                 sleep(Duration::from_millis(2800)).await;
-                disks.iter().for_each(|disk| disk.set_speed(SyncSpeed::Normal));
+                disks.iter().for_each(|disk| disk.set_speed(DiskSpeed::Normal));
             };
             let mut nodes = connect();
             tokio::join!(run_operator(&mut nodes, commands, recorded), recover);

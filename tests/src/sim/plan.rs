@@ -54,6 +54,8 @@ pub struct SimPlan {
     pub spares: usize,
     pub shards: u32,
     pub replicas: u32,
+    /// Each start of a node draws its number of data machines, up to this.
+    pub max_data_machines: u32,
     pub sizes: Sizes,
     pub rebuild_delay_ms: u64,
     /// How much simulated time passes in one step.
@@ -121,7 +123,12 @@ impl SimPlan {
                 search_buffered_bytes: [0, 1000, 1 << 20][seed as usize / 3 % 3],
                 min_search_file_bytes: [0, 0, 3000, 0, 6000][seed as usize % 5],
                 search_unwritten_bytes: [0, 1 << 20][seed as usize / 7 % 2],
+                buffered_segment_bytes: [0, 6000, 1 << 20][seed as usize / 23 % 3],
                 scrub_pause: Duration::from_millis([500, 3000, 20_000][seed as usize / 5 % 3]),
+                pinned_bytes: [1, 1 << 20, 1 << 20][seed as usize / 11 % 3],
+                search_chunk_bytes: [400, 2000, 1 << 20][seed as usize / 13 % 3],
+                merged_segment_bytes: [30_000, 1 << 20][seed as usize / 17 % 2],
+                index_lag_bytes: [1500, 1 << 20, 1 << 20][seed as usize / 19 % 3],
                 ..Sizes::default()
             },
             rebuild_delay_ms: pick(rng, &[500, 2000, 60_000]),
@@ -172,6 +179,7 @@ impl SimPlan {
                 (_, 0) => BackupMode::TakeAndRestore,
                 _ => BackupMode::Take,
             },
+            max_data_machines: pick(rng, &[1, 2, 4]),
             faults,
         }
     }

@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use pawl_tests::process::Cluster;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
@@ -76,4 +77,25 @@ async fn completions_include_the_flags() {
         let (status, script) = run_command(Command::new(PAWL).args(["completions", shell])).await;
         assert!(status == 0 && script.contains("initial-cluster"), "{shell}");
     }
+}
+
+#[tokio::test]
+async fn the_memory_setting_sizes_the_limits() {
+    let cluster = Cluster::start(PAWL, 1, &["--memory", "256mb"]).await;
+    let mut http = cluster.client(0);
+    let metrics = http.request("GET /_metrics").await.text;
+    assert!(metrics.contains("pawl_memory_budget_bytes 268435456\n"), "{metrics}");
+
+    let document = |mib: usize| format!(r#"{{"t":"{}"}}"#, "x".repeat((mib << 20) - 100));
+    assert_eq!(http.request(&format!("PUT /i/_doc/1 {}", document(4))).await.status, 201);
+    for request in [
+        format!("PUT /i/_doc/2 {}", document(5)),
+        format!("POST /i/_bulk {{\"index\":{{}}}}\n{}\n", document(5)),
+        r#"POST /i/_update/1 {"script":"ctx._source.u = 'x'.repeat(1000)"}"#.into(),
+    ] {
+        let response = cluster.client(0).request(&request).await;
+        assert!(response.text.contains("4194304"), "{:.300}", response.text);
+    }
+    let bulk = format!("POST /i/_bulk {}", " ".repeat(49 << 20));
+    assert_eq!(http.request(&bulk).await.status, 413);
 }

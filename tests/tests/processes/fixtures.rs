@@ -59,7 +59,8 @@ async fn the_backup_of_each_format_is_restored_completely() {
 #[tokio::test]
 #[ignore = "not a test: it writes the fixtures of new formats"]
 async fn write_missing_fixtures() {
-    let (mut cluster, backup) = (Cluster::start(PAWL, 1, &[]).await, tempfile::tempdir().unwrap());
+    let (mut cluster, backup) =
+        (Cluster::start(PAWL, 1, &["--memory=256MiB"]).await, tempfile::tempdir().unwrap());
     let written = include_str!("../../fixtures/written.txt");
     let (early, late) = written.split_at(written.find("GET /stock/_doc/fenced").unwrap());
     replay_on(&cluster, early).await;

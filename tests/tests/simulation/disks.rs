@@ -7,7 +7,7 @@ use pawl_cluster::counters::Counter;
 use pawl_cluster::limits::Sizes;
 use pawl_cluster::{SalvageError, SalvageOptions, SalvageReport};
 use pawl_tests::sim::KillType;
-use pawl_tests::sim::disk::{DirectoryKind, FileDamage, SyncSpeed};
+use pawl_tests::sim::disk::{DirectoryKind, DiskSpeed, FileDamage};
 
 use crate::scenario::Scenario;
 
@@ -24,12 +24,6 @@ impl Scenario {
 
     fn wait_until_green(&mut self) {
         self.retry_until_ok("GET /_cluster/health?wait_for_status=green&timeout=1s".into());
-    }
-
-    fn primary(&self) -> usize {
-        let catalog = self.cluster.clients()[0].catalog();
-        let node = catalog.index_named("docs").unwrap().shards[0].primary.node;
-        catalog.members[&node].info.name[1..].parse().unwrap()
     }
 
     /// Kills a node, salvages its journal, and restarts the node if the salvage succeeds.
@@ -203,7 +197,7 @@ fn a_keyed_delete_waits_for_the_item_before_it_that_a_full_disk_has_rejected() {
 #[test]
 fn whichever_disk_is_hung_or_slow_writes_continue_and_its_node_rejoins() {
     for (node, speed) in
-        itertools::iproduct!(0..3, [SyncSpeed::Hung, SyncSpeed::Slow(Duration::from_secs(4))])
+        itertools::iproduct!(0..3, [DiskSpeed::Hung, DiskSpeed::Slow(Duration::from_secs(4))])
     {
         let mut scenario = Scenario::new(3, Sizes::default());
         scenario.wait_until_green();
@@ -228,11 +222,11 @@ fn whichever_disk_is_hung_or_slow_writes_continue_and_its_node_rejoins() {
             nodes.0[(node + 1) % 3].request("GET /_cluster/health").await
         });
         assert!(
-            health.text.contains(&format!("the disk of n{node} is slow or hung")),
+            health.text.contains(&format!("machine of n{node} is slow or hung")),
             "{}",
             health.text
         );
-        scenario.cluster.disk(node).set_speed(SyncSpeed::Normal);
+        scenario.cluster.disk(node).set_speed(DiskSpeed::Normal);
         scenario.wait_until_green();
         scenario.assert_finds(1);
     }

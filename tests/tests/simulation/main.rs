@@ -5,6 +5,8 @@
 
 mod clocks;
 mod disks;
+mod indexing;
+mod machines;
 mod reordering;
 mod scenario;
 mod search_files;

@@ -30,7 +30,7 @@ impl Scenario {
     pub fn new(nodes: usize, sizes: Sizes) -> Self {
         let mut plan = SimPlan::new(Workload::Documents, 0);
         (plan.nodes, plan.spares, plan.clock_drift, plan.sizes) = (nodes, 0, 0.0, sizes);
-        (plan.network_latency_ms, plan.disk_latency_ms) = (5, 1);
+        (plan.network_latency_ms, plan.disk_latency_ms, plan.max_data_machines) = (5, 1, 1);
         let mut scenario = Self { cluster: SimCluster::new(&plan), steps: 0 };
         let index = json!({
             "settings": { "number_of_shards": 1, "number_of_replicas": nodes - 1 },
@@ -100,6 +100,13 @@ impl Scenario {
 
     pub fn counter(&self, counter: Counter) -> u64 {
         self.cluster.coverage()[counter.name()]
+    }
+
+    /// The node with the primary of `docs`.
+    pub fn primary(&self) -> usize {
+        let catalog = self.cluster.clients()[0].catalog();
+        let node = catalog.index_named("docs").unwrap().shards[0].primary.node;
+        catalog.members[&node].info.name[1..].parse().unwrap()
     }
 
     pub fn blob_store(&self, node: usize) -> SimBlobStore {

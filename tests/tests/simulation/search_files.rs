@@ -17,7 +17,7 @@ fn with_scrub_pause(scrub_pause: Duration) -> Sizes {
 }
 
 #[test]
-fn the_scrubber_reindexes_only_the_damaged_segment_on_every_copy() {
+fn the_scrubber_replaces_only_the_damaged_segment_on_every_copy() {
     for damage in BlobDamage::ALL {
         let mut scenario = Scenario::new(3, with_scrub_pause(Duration::from_secs(2)));
         scenario.write_segments();
@@ -27,10 +27,7 @@ fn the_scrubber_reindexes_only_the_damaged_segment_on_every_copy() {
         (0..3).for_each(|node| scenario.blob_store(node).damage(&names[node], damage));
         scenario.wait(15);
         assert_eq!(scenario.counter(Counter::SearchFilesDamaged), 3, "{damage:?}");
-        assert_eq!(
-            scenario.counter(Counter::DocumentsIndexed) - indexed,
-            3 * SEGMENT_DOCUMENTS as u64
-        );
+        assert_eq!(scenario.counter(Counter::DocumentsIndexed) - indexed, SEGMENT_DOCUMENTS as u64);
         assert!(
             (0..3).all(|node| !scenario.blob_store(node).list().unwrap().contains(&names[node]))
         );
@@ -224,6 +221,8 @@ fn a_row_that_cannot_be_read_fails_searches_until_it_can() {
         let mut scenario = Scenario::new(1, sizes);
         scenario.write(0..10);
         scenario.assert_finds(10);
+        // The row is flushed before the indexer reads it.
+        scenario.cluster.disk(0).delay_indexing(Duration::from_millis(300));
         scenario.cluster.disk(0).garble_reads_of(Some("unreadable"));
         scenario.bulk("{\"index\":{\"_id\":\"a\"}}\n{}\n{\"index\":{\"_id\":\"b\"}}\n{\"pad\":\"unreadable, and too long to be stored with its key\"}\n".into());
         let rejected = scenario.request("POST /docs/_count?timeout=2s");

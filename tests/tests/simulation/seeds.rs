@@ -10,6 +10,7 @@ const FAULTS_AND_STATUSES: &str = "kills, power cuts, power cuts of the whole cl
     partitions of two nodes, partial partitions, one-way partitions, \
     primaries cut off from their replicas, frames lost, frames delayed, \
     frames duplicated, nodes stopped by a failed sync, full disks, lost disks, hung disks, slow disks, \
+    stuck data machines, slow or hung reads, \
     power cuts at a system call, lost table files, lost manifests, damage to one table, \
     damage to the tables of several nodes, damage to one copy of a journal, \
     journal tails silently lost, tables silently rolled back, disks silently rolled back, \
@@ -32,8 +33,17 @@ const WORKLOAD_CASES: &str = "backups, backup pages after the first of a shard, 
     readers that fell behind the feed";
 
 /// The counters that may stay at zero. No fault in a run damages a row on every copy, and a
-/// resignation is too rare for a small sample. Directed tests cover both.
-const UNCOVERED: [Counter; 2] = [Counter::RowsLost, Counter::Resignations];
+/// resignation is too rare for a small sample. Directed tests cover both. The others count waits
+/// between threads, and a simulation has only one.
+const UNCOVERED: [Counter; 7] = [
+    Counter::RowsLost,
+    Counter::Resignations,
+    Counter::InboxWaits,
+    Counter::MemtableLockWaits,
+    Counter::CacheLockWaits,
+    Counter::LinkLockWaits,
+    Counter::SearchLockWaits,
+];
 
 #[test]
 fn a_sample_of_seeds_upholds_every_guarantee_and_covers_the_rare_paths() {

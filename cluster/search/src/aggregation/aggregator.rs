@@ -183,9 +183,11 @@ impl<'a> Shard<'a> {
     }
 
     pub fn check_room(&self, bytes: usize) -> Result<()> {
-        if self.used_bytes.get().saturating_add(bytes) > MAX_MEMORY_BYTES {
+        let max_bytes =
+            self.searcher.spec.max_memory_bytes.into_iter().fold(MAX_MEMORY_BYTES as u64, Ord::min);
+        if self.used_bytes.get().saturating_add(bytes) as u64 > max_bytes {
             return Err(Error::illegal(format!(
-                "the aggregations need more than {MAX_MEMORY_BYTES} bytes of memory on a shard"
+                "the aggregations need more than {max_bytes} bytes of memory on a shard"
             )));
         }
         Ok(())

@@ -96,7 +96,7 @@ fn build_with_room(
         used.map(|(node_id, _)| mapping.path(node_id)).chain([mapping.type_path(), EVERY_DOCUMENT]);
     let digests = paths.map(|path| (path.into(), mapping.digest(path))).collect();
     let mut scopes: Vec<_> = builder.scopes.into_iter().map(Some).collect();
-    Ok(BuildResult::Segment(add_checksums(pack(&mut scopes, 0, mapping, digests)?)))
+    Ok(BuildResult::Segment(add_checksums(pack(&mut scopes, 0, mapping, digests)?)?))
 }
 
 /// Packs one scope, with the scopes inside it as its child segments.

@@ -21,14 +21,16 @@ use tantivy::directory::{
     WatchHandle, WritePtr,
 };
 use tantivy::index::SegmentComponent;
-use tantivy::postings::InvertedIndexSerializer;
+use tantivy::postings::{InvertedIndexSerializer, TermInfo};
 use tantivy::schema::Field;
 use tantivy::termdict::TermDictionary;
 use tantivy::{Directory, HasLen};
 
 use super::dictionary::{Dictionary, DictionaryWriter};
 use super::filter::{KeyFilter, KeyHash};
-use super::{ChunkedBytes, FIELDS, FORMAT_VERSION, KEYS, RandomAccessFile, SCHEMA, settings};
+use super::{
+    ChunkStore, ChunkedBytes, FIELDS, FORMAT_VERSION, KEYS, RandomAccessFile, SCHEMA, settings,
+};
 use crate::{Error, Result};
 
 /// A digest of each part of the mapping that a segment depends on, by path.
@@ -40,6 +42,8 @@ const COLUMNS_FILE: &str = "fast";
 const FILTER_FILE: &str = "filter";
 /// The start of the name of a child segment. Its nested path follows.
 const CHILD_PREFIX: &str = "nested:";
+const TERMS_PER_READ: u64 = if cfg!(test) { 7 } else { 1 << 16 };
+
 /// The maximum length of a varint.
 const MAX_VARINT_BYTES: usize = 10;
 
@@ -53,18 +57,20 @@ static EMPTY_TERMS_FILE: LazyLock<ChunkedBytes> = LazyLock::new(|| {
             serializer.new_field(field, 0, None)?.close()?;
         }
         serializer.close()?;
-        Ok::<_, Error>(bundle.files()[TERMS_FILE].to_contiguous().into())
+        Ok::<_, Error>(bundle.files()[TERMS_FILE].to_contiguous()?.into())
     };
     write().expect("writing to memory cannot fail")
 });
 
-/// A tantivy `Directory` for one segment. New files are written to memory, and the files of an
+/// A tantivy `Directory` for one segment. New files are [`ChunkedBytes`], and the files of an
 /// existing segment are slices of its packed file.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Bundle {
     written: Arc<Mutex<BTreeMap<String, ChunkedBytes>>>,
     /// The files inside the packed file, if the bundle was opened from one.
     packed: Arc<BTreeMap<String, PackedFile>>,
+    /// Each new file starts as a clone of this, which determines where its chunks go.
+    empty_file: ChunkedBytes,
 }
 
 /// A range of a segment file, which can be read with or without the cache.
@@ -75,6 +81,11 @@ pub(super) struct PackedFile {
 }
 
 impl Bundle {
+    /// Creates an empty bundle, whose files are written to `store` if there is one.
+    pub fn new(store: Option<Arc<dyn ChunkStore>>) -> Self {
+        Self { empty_file: ChunkedBytes::new(store), ..Self::default() }
+    }
+
     /// Moves the written files out of the bundle, and packs them into the contents of a segment.
     pub fn pack(&self, documents: u32, mapping_digests: MappingDigests) -> Result<ChunkedBytes> {
         self.convert_dictionaries()?;
@@ -113,13 +124,12 @@ impl Bundle {
         for field in FIELDS {
             let source = terms.open_read(field).expect("every field has been written");
             let source = TermDictionary::open(source)?;
-            let mut stream = source.stream()?;
-            let mut writer = DictionaryWriter::default();
-            while let Some((term, info)) = stream.next() {
-                writer.push(term, info);
+            let mut writer = DictionaryWriter::new(self.empty_file.clone());
+            for_each_entry(&source, |term, info| {
                 keys.extend((field == KEYS).then(|| KeyHash::of(term)));
-            }
-            let (index, pages) = writer.finish();
+                writer.push(term, info)
+            })?;
+            let (index, pages) = writer.finish()?;
             files.extend(dictionary_files(field).into_iter().zip([index, pages]));
         }
         files.insert(FILTER_FILE.into(), KeyFilter::build(&keys).into());
@@ -195,11 +205,28 @@ impl Bundle {
 
     fn get(&self, path: &Path) -> std::result::Result<FileSlice, OpenReadError> {
         let name = file_name(path);
-        let written =
-            || self.files().get(&name).map(|it| FileSlice::new(Arc::new(it.to_contiguous())));
+        let written = || self.files().get(&name).map(|it| FileSlice::new(Arc::new(it.clone())));
         let file = self.packed.get(&name).map(|it| it.cached.clone()).or_else(written);
         file.ok_or_else(|| OpenReadError::FileDoesNotExist(path.into()))
     }
+}
+
+/// Visits the terms of a dictionary in order. A stream loads all that it covers, so each covers
+/// only some of them.
+fn for_each_entry(
+    dictionary: &TermDictionary,
+    mut visit: impl FnMut(&[u8], &TermInfo) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut next_term = Some(Vec::new());
+    while let Some(from) = next_term.take() {
+        let mut stream = dictionary.range().ge(from).limit(TERMS_PER_READ + 1).into_stream()?;
+        for _ in 0..TERMS_PER_READ {
+            let Some((term, info)) = stream.next() else { return Ok(()) };
+            visit(term, info)?;
+        }
+        next_term = stream.next().map(|(term, _)| term.to_vec());
+    }
+    Ok(())
 }
 
 /// The file names of the index and the pages of a field's dictionary.
@@ -235,7 +262,7 @@ impl Directory for Bundle {
         Ok(BufWriter::new(Box::new(BundleFileWriter {
             bundle: self.clone(),
             name: file_name(path),
-            bytes: ChunkedBytes::default(),
+            bytes: self.empty_file.clone(),
         })))
     }
 
@@ -277,6 +304,7 @@ impl Write for BundleFileWriter {
 
 impl TerminatingWrite for BundleFileWriter {
     fn terminate_ref(&mut self, _: AntiCallToken) -> io::Result<()> {
+        self.bytes.close_chunk();
         self.bundle.files().insert(self.name.clone(), std::mem::take(&mut self.bytes));
         Ok(())
     }

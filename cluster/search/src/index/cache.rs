@@ -38,6 +38,10 @@ pub(super) enum CacheItem {
     Blocks(usize, usize),
     /// A column, by the nested path of its segment and its own path.
     Column(String, String),
+    /// What is derived from such a column.
+    Norms(String, String),
+    Sketch(String, String),
+    DenseOrdinals(String, String),
     /// The join from the documents of one nested path to those of another inside it.
     Join(String, String),
     /// The documents of one slice, by its id and the number of slices.

@@ -56,11 +56,14 @@ impl RandomAccessFile for OwnedBytes {
 }
 
 /// Appends the trailer.
-pub(super) fn add_checksums(mut contents: ChunkedBytes) -> ChunkedBytes {
+pub(super) fn add_checksums(mut contents: ChunkedBytes) -> io::Result<ChunkedBytes> {
     let mut trailer = Vec::new();
     let mut block = crc32fast::Hasher::new();
     let mut length = 0;
-    for mut chunk in contents.slices() {
+    contents.close_chunk();
+    for chunk in contents.clone().into_chunks() {
+        let chunk = chunk?;
+        let mut chunk = chunk.as_slice();
         while !chunk.is_empty() {
             let (head, rest) = chunk.split_at(chunk.len().min(BLOCK_BYTES - length % BLOCK_BYTES));
             block.update(head);
@@ -75,8 +78,8 @@ pub(super) fn add_checksums(mut contents: ChunkedBytes) -> ChunkedBytes {
         trailer.extend(block.finalize().to_le_bytes());
     }
     trailer.extend((length as u64).to_le_bytes());
-    contents.append(crc::append(trailer.into()));
-    contents
+    contents.append(crc::append(trailer).into());
+    Ok(contents)
 }
 
 pub(super) struct CheckedFile {

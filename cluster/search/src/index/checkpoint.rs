@@ -34,18 +34,17 @@ pub struct LogCoverage {
 impl IndexCheckpoint {
     /// Encodes a checkpoint of `snapshot`. Segments that have no file are embedded in it.
     pub fn encode(snapshot: &IndexSnapshot, coverage: LogCoverage) -> ChunkedBytes {
-        let to_checkpoint_segment =
-            |LeafSegment { segment, alive, live_count }: &LeafSegment| CheckpointSegment {
-                name: segment.name(),
-                checksum: segment.checksum(),
-                alive: if *live_count < segment.max_doc() { alive.to_vec() } else { Vec::new() },
-                contents: segment.bytes_in_memory().map(|bytes| bytes.to_vec().into()),
-            };
+        let to_checkpoint_segment = |leaf: &LeafSegment| CheckpointSegment {
+            name: leaf.segment.name(),
+            checksum: leaf.segment.checksum(),
+            alive: leaf.encode_alive(),
+            contents: leaf.segment.bytes_in_memory().map(|bytes| bytes.to_vec().into()),
+        };
         let segments = snapshot.leaves.iter().map(to_checkpoint_segment).collect();
         let LogCoverage { point, horizon, term } = coverage;
         let checkpoint =
             StoredCheckpoint { format: FORMAT_VERSION, point, horizon, term, segments };
-        crc::append(checkpoint.encode_to_vec().into())
+        crc::append(checkpoint.encode_to_vec()).into()
     }
 
     /// Decodes a checkpoint. Fails if the bytes are damaged, and returns `None` if they have
@@ -75,28 +74,18 @@ impl IndexCheckpoint {
         cache: &SegmentCache,
     ) -> Option<IndexSnapshot> {
         let restore_leaf = |saved: &CheckpointSegment| {
-            let leaf = match &saved.contents {
+            let segment = match &saved.contents {
                 Some(bytes) => {
                     let file = Arc::new(OwnedBytes::new(bytes.to_vec()));
-                    LeafSegment::new(Segment::open(saved.name, file, cache).ok()?)
+                    Segment::open(saved.name, file, cache).ok()?.into()
                 }
-                None => on_disk_snapshot
-                    .leaves
-                    .iter()
-                    .find(|it| it.segment.name() == saved.name)?
-                    .clone(),
+                None => on_disk_snapshot.segments().find(|it| it.name() == saved.name)?.clone(),
             };
+
             // The name alone is not proof: an incarnation that had lost the file may have reused
             // it.
-            let is_same = leaf.segment.checksum() == saved.checksum;
-            match saved.alive.len() {
-                0 if is_same => Some(leaf),
-                words if is_same && words == leaf.alive.len() => {
-                    let live_count = saved.alive.iter().map(|word| word.count_ones()).sum();
-                    Some(LeafSegment { alive: saved.alive.clone().into(), live_count, ..leaf })
-                }
-                _ => None,
-            }
+            let leaf = LeafSegment::decode(segment, &saved.alive)?;
+            (leaf.segment.checksum() == saved.checksum).then_some(leaf)
         };
         Some(IndexSnapshot {
             leaves: self.0.segments.iter().map(restore_leaf).collect::<Option<_>>()?,
@@ -132,14 +121,14 @@ mod tests {
             let Ok(BuildResult::Segment(bytes)) = build(&documents, &Mapping::default()) else {
                 panic!("an empty document needs no field")
             };
-            snapshot.push(Segment::open(name, file(bytes), &SegmentCache::new(0)).unwrap());
+            snapshot.push(Segment::open(name, file(bytes), &SegmentCache::new(0)).unwrap().into());
         }
         snapshot
     }
 
     fn checkpoint_of(snapshot: &IndexSnapshot) -> IndexCheckpoint {
         IndexCheckpoint::decode(
-            &IndexCheckpoint::encode(snapshot, LogCoverage::default()).to_contiguous(),
+            &IndexCheckpoint::encode(snapshot, LogCoverage::default()).to_contiguous().unwrap(),
         )
         .unwrap()
         .unwrap()
@@ -157,7 +146,7 @@ mod tests {
     fn a_restored_snapshot_has_the_same_deleted_documents() {
         let on_disk = disk_snapshot(&[&["a", "b"], &["c"]]);
         let in_memory =
-            snapshot_with(&[&["a", "b"], &["c"]], |bytes| Arc::new(bytes.to_contiguous()));
+            snapshot_with(&[&["a", "b"], &["c"]], |bytes| Arc::new(bytes.to_contiguous().unwrap()));
         let on_disk_snapshot = disk_snapshot(&[&["a", "b"], &["c"], &["later"]]);
         for (mut original, on_disk_snapshot) in
             [(on_disk, on_disk_snapshot), (in_memory, IndexSnapshot::default())]
@@ -181,7 +170,8 @@ mod tests {
     #[test]
     fn any_damage_is_detected() {
         let bytes = IndexCheckpoint::encode(&disk_snapshot(&[&["a"]]), LogCoverage::default())
-            .to_contiguous();
+            .to_contiguous()
+            .unwrap();
         for at in 0..bytes.len() {
             let mut flipped = bytes.to_vec();
             flipped[at] ^= 1;

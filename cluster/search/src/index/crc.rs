@@ -1,11 +1,7 @@
 //! The CRC-32 at the end of a checkpoint, and at the end of a segment file's trailer.
 
-use super::ChunkedBytes;
-
-pub(super) fn append(mut contents: ChunkedBytes) -> ChunkedBytes {
-    let mut hasher = crc32fast::Hasher::new();
-    contents.slices().for_each(|chunk| hasher.update(chunk));
-    contents.append(hasher.finalize().to_le_bytes().to_vec().into());
+pub(super) fn append(mut contents: Vec<u8>) -> Vec<u8> {
+    contents.extend(crc32fast::hash(&contents).to_le_bytes());
     contents
 }
 

@@ -242,8 +242,13 @@ pub(super) struct DictionaryWriter {
 }
 
 impl DictionaryWriter {
+    /// The pages are written to `pages`, which must be empty.
+    pub fn new(pages: ChunkedBytes) -> Self {
+        Self { pages, ..Self::default() }
+    }
+
     /// Appends a term. Terms must be pushed in sorted order.
-    pub fn push(&mut self, term: &[u8], info: &TermInfo) {
+    pub fn push(&mut self, term: &[u8], info: &TermInfo) -> io::Result<()> {
         let mut shared = term.iter().zip(&self.last_term).take_while(|(a, b)| a == b).count();
         let starts = [info.postings_range.start, info.positions_range.start];
 
@@ -274,24 +279,26 @@ impl DictionaryWriter {
         self.last_ends = [info.postings_range.end, info.positions_range.end];
         self.page_terms += 1;
         if self.page.bytes.len() >= PAGE_BYTES {
-            self.close_page();
+            self.close_page()?;
         }
+        Ok(())
     }
 
     /// Returns the index and the pages.
-    pub fn finish(mut self) -> (ChunkedBytes, ChunkedBytes) {
+    pub fn finish(mut self) -> io::Result<(ChunkedBytes, ChunkedBytes)> {
         if self.page_terms > 0 {
-            self.close_page();
+            self.close_page()?;
         }
-        (self.index.finish().into(), self.pages)
+        Ok((self.index.finish().into(), self.pages))
     }
 
-    fn close_page(&mut self) {
+    fn close_page(&mut self) -> io::Result<()> {
         let page = std::mem::take(&mut self.page).finish();
-        self.pages.write_all(&page).expect("writing to memory cannot fail");
+        self.pages.write_all(&page)?;
         self.index.push(&self.lower_bound, [self.pages_bytes, self.pages_bytes + page.len()]);
         self.pages_bytes += page.len();
         self.page_terms = 0;
+        Ok(())
     }
 }
 
@@ -339,11 +346,11 @@ mod tests {
                 info.doc_freq = at as u32 + 1;
                 info.postings_range = at * at..(at + 1) * (at + 1);
                 info.positions_range = 3 * at..3 * at + 3;
-                writer.push(term, info);
+                writer.push(term, info).unwrap();
             }
-            let (index, pages) = writer.finish();
+            let (index, pages) = writer.finish().unwrap();
             let [index, pages] =
-                [index, pages].map(|it| FileSlice::from(it.to_contiguous().to_vec()));
+                [index, pages].map(|it| FileSlice::from(it.to_contiguous().unwrap().to_vec()));
             let dictionary = Dictionary { index, pages };
             let absent = (0..2 * count + 2).map(|at| at.to_string().into_bytes());
             for probe in absent.chain(expected.keys().cloned()).chain([vec![0xFF]]) {

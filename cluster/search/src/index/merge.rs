@@ -18,10 +18,10 @@ use tantivy::{BitSet, DocId};
 use super::bundle::Bundle;
 use super::checked::add_checksums;
 use super::{
-    ChunkedBytes, FIELDS, IndexSnapshot, LeafSegment, Segment, SegmentCache, TEXT_TERMS, inverted,
-    settings,
+    ChunkStore, ChunkedBytes, FIELDS, IndexSnapshot, LeafSegment, Segment, SegmentCache,
+    TEXT_TERMS, inverted, settings,
 };
-use crate::limits::MAX_MERGED_SEGMENT_BYTES;
+
 use crate::{Error, Result};
 
 /// How many segments are merged at once, unless the result would be too large.
@@ -30,15 +30,37 @@ const MERGE_FACTOR: usize = 8;
 /// the blocks that searches use.
 const MERGE_CACHE_BYTES: usize = 1 << 20;
 
+/// The largest segment that a merge of several may produce.
+#[derive(Clone, Copy, Debug)]
+pub struct MergeLimits {
+    /// Its size.
+    pub bytes: usize,
+    /// Its documents, including nested ones.
+    pub documents: usize,
+}
+
 /// The input segments of a merge, with their live documents at the time when it was planned.
 #[derive(Clone, Debug)]
 pub struct SegmentMerge(Vec<LeafSegment>);
 
 impl IndexSnapshot {
-    /// Returns the cheapest worthwhile merge of several segments, if there is one.
-    pub fn next_merge(&self) -> Option<SegmentMerge> {
-        let run = select_merge(&self.leaves.iter().map(live_bytes).collect::<Vec<_>>())?;
+    /// Returns the cheapest worthwhile merge of several segments, none of which is named in `busy`.
+    pub fn next_merge(&self, limits: MergeLimits, busy: &[u64]) -> Option<SegmentMerge> {
+        let is_free = |run: &Range<usize>| {
+            self.leaves[run.clone()].iter().all(|leaf| !busy.contains(&leaf.segment.name()))
+        };
+        let run = select_merge(&self.merge_sizes(limits), limits.bytes, is_free)?;
         Some(SegmentMerge(self.leaves[run].to_vec()))
+    }
+
+    /// The size with which each segment counts towards `limits.bytes`. It is more than its own if
+    /// the segment is nearer to the limit on documents.
+    fn merge_sizes(&self, limits: MergeLimits) -> Vec<usize> {
+        let size = |leaf: &LeafSegment| {
+            let documents = live_share(leaf, leaf.segment.total_documents());
+            live_bytes(leaf).max(documents * limits.bytes / limits.documents)
+        };
+        self.leaves.iter().map(size).collect()
     }
 
     /// Returns, for each segment, a merge that rewrites it alone without its deleted documents.
@@ -48,9 +70,9 @@ impl IndexSnapshot {
 
     /// Plans the merges that drop every deleted document and leave `max_segments` segments, or as
     /// few as the size limit allows. Returns the names of each one's inputs.
-    pub fn forced_merges(&self, max_segments: usize) -> Vec<Vec<u64>> {
-        let sizes: Vec<usize> = self.leaves.iter().map(live_bytes).collect();
-        let runs = select_forced_merges(&sizes, max_segments).into_iter();
+    pub fn forced_merges(&self, max_segments: usize, limits: MergeLimits) -> Vec<Vec<u64>> {
+        let runs =
+            select_forced_merges(&self.merge_sizes(limits), limits.bytes, max_segments).into_iter();
         runs.map(|run| SegmentMerge(self.leaves[run].to_vec()))
             .filter(|merge| merge.0.len() > 1 || merge.has_deletes_above(0))
             .map(|merge| merge.inputs().map(|segment| segment.name()).collect())
@@ -66,7 +88,7 @@ impl IndexSnapshot {
 
     /// Replaces the inputs of a merge with its result. Documents that were deleted from the inputs
     /// while the merge ran are deleted from the result too.
-    pub fn finish_merge(&mut self, merge: &SegmentMerge, merged: Segment) {
+    pub fn finish_merge(&mut self, merge: &SegmentMerge, merged: Arc<Segment>) {
         let mut merged = LeafSegment::new(merged);
         let mut next_doc = 0;
         let mut insert_at = None;
@@ -116,22 +138,22 @@ impl SegmentMerge {
         self.inputs().any(|segment| segment.damage().is_some())
     }
 
-    /// Runs the merge, and returns the bytes of the new segment.
-    pub fn run(&self) -> Result<ChunkedBytes> {
+    /// Runs the merge, and returns the bytes of the new segment. They are in `store` if there is one.
+    pub fn run(&self, store: Option<&Arc<dyn ChunkStore>>) -> Result<ChunkedBytes> {
         let cache = SegmentCache::new(MERGE_CACHE_BYTES);
         let inputs = self.inputs().map(|it| it.with_cache(&cache)).collect::<Result<Vec<_>>>()?;
         let live = |(segment, leaf): (_, &LeafSegment)| {
             let is_alive = (0..leaf.segment.max_doc()).map(|doc| leaf.is_alive(doc)).collect();
             MergeInput { segment, is_alive }
         };
-        let merged = merge(&inputs.iter().zip(&self.0).map(live).collect::<Vec<_>>())?;
+        let merged = merge(&inputs.iter().zip(&self.0).map(live).collect::<Vec<_>>(), store)?;
 
         // The result gets fresh checksums, which would hide any damage that was copied into it. So
         // check the inputs, rather than trust tantivy to have propagated every read error.
         if let Some(damage) = self.inputs().find_map(|segment| segment.damage()) {
             return Err(Error::unreadable(damage));
         }
-        Ok(add_checksums(merged))
+        Ok(add_checksums(merged)?)
     }
 }
 
@@ -169,10 +191,10 @@ impl MergeInput<'_> {
 }
 
 /// Merges the live documents of `inputs` and their children into the contents of one segment.
-fn merge(inputs: &[MergeInput<'_>]) -> Result<ChunkedBytes> {
+fn merge(inputs: &[MergeInput<'_>], store: Option<&Arc<dyn ChunkStore>>) -> Result<ChunkedBytes> {
     let files: Vec<_> = inputs.iter().map(|it| it.segment.tantivy_segment.clone()).collect();
     let alive = inputs.iter().map(MergeInput::alive_set).collect::<Result<_>>()?;
-    let bundle = Bundle::default();
+    let bundle = Bundle::new(store.cloned());
 
     // tantivy's dictionaries are empty, so it merges only the columns and the stored documents.
     merge_filtered_segments(&files, settings(), alive, bundle.clone())?;
@@ -184,7 +206,7 @@ fn merge(inputs: &[MergeInput<'_>]) -> Result<ChunkedBytes> {
         let children = inputs.iter().filter_map(|it| it.child(path).transpose());
         let children = children.collect::<Result<Vec<_>>>()?;
         if !children.is_empty() {
-            bundle.add_child(path, merge(&children)?);
+            bundle.add_child(path, merge(&children, store)?);
         }
     }
 
@@ -211,7 +233,11 @@ fn merge_postings(inputs: &[MergeInput<'_>], bundle: &Bundle) -> Result<()> {
 
 /// Estimates the size of a segment without its deleted documents.
 fn live_bytes(leaf: &LeafSegment) -> usize {
-    leaf.segment.size_bytes() * leaf.live_count as usize / leaf.segment.max_doc() as usize
+    live_share(leaf, leaf.segment.size_bytes())
+}
+
+fn live_share(leaf: &LeafSegment, total: usize) -> usize {
+    total * leaf.live_count as usize / leaf.segment.max_doc() as usize
 }
 
 /// Selects the run of adjacent segments with the smallest total size, among those that qualify.
@@ -219,12 +245,16 @@ fn live_bytes(leaf: &LeafSegment) -> usize {
 /// A run must have `MERGE_FACTOR` segments, or as many as the size limit allows. Its largest
 /// segment must be at most a third of the total, or half for a run that the limit cut short. So a
 /// document's segment at least doubles with each merge, and it is rewritten only a few times.
-fn select_merge(sizes: &[usize]) -> Option<Range<usize>> {
+fn select_merge(
+    sizes: &[usize],
+    max_bytes: usize,
+    is_allowed: impl Fn(&Range<usize>) -> bool,
+) -> Option<Range<usize>> {
     let runs = (0..sizes.len()).filter_map(|start| {
         let mut total = 0;
         let mut largest = 0;
         let mut end = start;
-        while end - start < MERGE_FACTOR && total + *sizes.get(end)? <= MAX_MERGED_SEGMENT_BYTES {
+        while end - start < MERGE_FACTOR && total + *sizes.get(end)? <= max_bytes {
             total += sizes[end];
             largest = largest.max(sizes[end]);
             end += 1;
@@ -232,18 +262,17 @@ fn select_merge(sizes: &[usize]) -> Option<Range<usize>> {
         let min_growth = if end - start == MERGE_FACTOR { 3 } else { 2 };
         (end - start > 1 && min_growth * largest <= total).then_some((total, start..end))
     });
-    runs.min_by_key(|(total, _)| *total).map(|(_, run)| run)
+    runs.filter(|(_, run)| is_allowed(run)).min_by_key(|(total, _)| *total).map(|(_, run)| run)
 }
 
 /// Divides the segments into runs, by joining the two smallest neighbours until there are
 /// `max_runs`, or until no two fit within the size limit.
-fn select_forced_merges(sizes: &[usize], max_runs: usize) -> Vec<Range<usize>> {
+fn select_forced_merges(sizes: &[usize], max_bytes: usize, max_runs: usize) -> Vec<Range<usize>> {
     let mut runs: Vec<(Range<usize>, usize)> =
         sizes.iter().enumerate().map(|(at, size)| (at..at + 1, *size)).collect();
     while runs.len() > max_runs {
         let pairs = runs.windows(2).map(|pair| pair[0].1 + pair[1].1).zip(0..);
-        let Some((size, at)) = pairs.min().filter(|(size, _)| *size <= MAX_MERGED_SEGMENT_BYTES)
-        else {
+        let Some((size, at)) = pairs.min().filter(|(size, _)| *size <= max_bytes) else {
             break;
         };
         let (second, _) = runs.remove(at + 1);
@@ -256,14 +285,16 @@ fn select_forced_merges(sizes: &[usize], max_runs: usize) -> Vec<Range<usize>> {
 mod tests {
     use super::*;
 
+    const MAX_BYTES: usize = 32 << 20;
+
     #[test]
     fn a_forced_merge_stops_at_the_requested_count_or_at_the_size_limit() {
-        assert_eq!(select_forced_merges(&[9, 1, 2, 9], 4), [0..1, 1..2, 2..3, 3..4]);
-        assert_eq!(select_forced_merges(&[9, 1, 2, 9], 3), [0..1, 1..3, 3..4]);
-        assert_eq!(select_forced_merges(&[9, 1, 2, 9], 2), [0..3, 3..4]);
-        let half = MAX_MERGED_SEGMENT_BYTES / 2;
-        assert_eq!(select_forced_merges(&[half, half, half, 1], 1), [0..2, 2..4]);
-        assert!(select_forced_merges(&[], 1).is_empty());
+        assert_eq!(select_forced_merges(&[9, 1, 2, 9], MAX_BYTES, 4), [0..1, 1..2, 2..3, 3..4]);
+        assert_eq!(select_forced_merges(&[9, 1, 2, 9], MAX_BYTES, 3), [0..1, 1..3, 3..4]);
+        assert_eq!(select_forced_merges(&[9, 1, 2, 9], MAX_BYTES, 2), [0..3, 3..4]);
+        let half = MAX_BYTES / 2;
+        assert_eq!(select_forced_merges(&[half, half, half, 1], MAX_BYTES, 1), [0..2, 2..4]);
+        assert!(select_forced_merges(&[], MAX_BYTES, 1).is_empty());
     }
 
     #[test]
@@ -272,14 +303,14 @@ mod tests {
         let (count, bytes) = (100_000, 2000);
         for _ in 0..count {
             sizes.push(bytes);
-            while let Some(run) = select_merge(&sizes) {
+            while let Some(run) = select_merge(&sizes, MAX_BYTES, |_| true) {
                 let total: usize = sizes[run.clone()].iter().sum();
                 sizes.splice(run, [total]);
                 written += total;
             }
             max_segments = max_segments.max(sizes.len());
         }
-        assert!(sizes.iter().all(|size| *size <= MAX_MERGED_SEGMENT_BYTES));
+        assert!(sizes.iter().all(|size| *size <= MAX_BYTES));
         assert!(
             max_segments <= 45 && written <= 8 * count * bytes,
             "{max_segments} segments, {written} bytes"

@@ -55,7 +55,7 @@
 //! | `dictionary.rs`, `filter.rs` | The term dictionary, and the Bloom filter of keys. |
 //! | `checked.rs`, `crc.rs`, `cache.rs` | Checksums, and the cache of verified blocks. |
 //! | `sketch.rs`, `dense_ordinals.rs` | Column summaries, for ranges and aggregations. |
-//! | `chunked.rs` | The buffer that a new segment is written to. |
+//! | `chunked.rs` | The buffer that a new segment is written to, in memory or on disk. |
 
 mod builder;
 mod bundle;
@@ -85,10 +85,12 @@ pub use builder::{BuildResult, build, build_without_new_fields};
 pub use cache::SegmentCache;
 pub use checked::RandomAccessFile;
 pub use checkpoint::{IndexCheckpoint, LogCoverage};
-pub use chunked::ChunkedBytes;
+#[cfg(test)]
+pub(crate) use chunked::tests::TestChunks;
+pub use chunked::{ChunkStore, ChunkedBytes};
 pub(crate) use dense_ordinals::{DenseOrdinals, dense_ordinal};
 pub(crate) use inverted::InvertedIndex;
-pub use merge::SegmentMerge;
+pub use merge::{MergeLimits, SegmentMerge};
 pub(crate) use nested::{NestedJoin, is_within};
 pub use segment::Segment;
 pub(crate) use segment::{Column, FieldNorms, for_each_term};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use pawl_proto::{SeqNo, Stamp, StoredDocument, Term};
 use prost::Message;
@@ -129,9 +129,6 @@ pub struct Segment {
     columnar: ColumnarReader,
     key_filter: FileSlice,
     first_seq_no: SeqNo,
-    field_norms: Mutex<BTreeMap<String, Arc<FieldNorms>>>,
-    sketches: Mutex<BTreeMap<String, Option<Arc<ColumnSketch>>>>,
-    dense_ordinals: Mutex<BTreeMap<String, Option<Arc<DenseOrdinals>>>>,
 }
 
 impl fmt::Debug for Segment {
@@ -203,9 +200,6 @@ impl Segment {
             columnar,
             key_filter: bundle.key_filter()?,
             first_seq_no: SeqNo(seq_nos.min_and_spread().0.cast_unsigned()),
-            field_norms: Mutex::default(),
-            sketches: Mutex::default(),
-            dense_ordinals: Mutex::default(),
         })
     }
 
@@ -234,17 +228,18 @@ impl Segment {
         self.file.checked.damage()
     }
 
-    /// Reads a range of the file, bypassing the cache. A failure marks the segment as damaged.
-    pub fn verify(&self, range: Range<usize>) -> Result<()> {
-        Ok(self.file.checked.read(range).map(drop)?)
+    /// Reads and verifies a range of the file, bypassing the cache. A failure marks the segment as
+    /// damaged.
+    pub fn read(&self, range: Range<usize>) -> Result<OwnedBytes> {
+        Ok(self.file.checked.read(range)?)
     }
 
     /// Verifies the entire file.
     pub fn verify_all(&self) -> Result<()> {
-        self.chunks().try_for_each(|chunk| self.verify(chunk))
+        self.chunks().try_for_each(|chunk| self.read(chunk).map(drop))
     }
 
-    /// Splits the file into ranges that are small enough for one call of [`verify`](Self::verify).
+    /// Splits the file into ranges that are small enough for one call of [`read`](Self::read).
     pub fn chunks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let size = self.size_bytes();
         (0..size)
@@ -252,7 +247,8 @@ impl Segment {
             .map(move |start| start..size.min(start + VERIFY_CHUNK_BYTES))
     }
 
-    pub(super) fn checksum(&self) -> u32 {
+    /// A checksum of the whole file.
+    pub fn checksum(&self) -> u32 {
         self.file.checked.checksum()
     }
 
@@ -263,6 +259,11 @@ impl Segment {
     /// The number of documents, including deleted ones.
     pub(crate) fn max_doc(&self) -> u32 {
         self.reader.max_doc()
+    }
+
+    /// Like [`Self::max_doc`], with the nested documents.
+    pub(super) fn total_documents(&self) -> usize {
+        self.max_doc() as usize + self.children.values().map(Self::total_documents).sum::<usize>()
     }
 
     /// Whether `mapping` would index the segment's documents exactly as they are indexed now.
@@ -368,11 +369,8 @@ impl Segment {
         path: &str,
         column: &columnar::Column<i64>,
     ) -> Option<Arc<ColumnSketch>> {
-        let mut cached = self.sketches.lock().unwrap_or_else(PoisonError::into_inner);
-        cached
-            .entry(path.into())
-            .or_insert_with(|| ColumnSketch::build(column).map(Arc::new))
-            .clone()
+        let item = CacheItem::Sketch(self.scope.clone(), path.into());
+        self.get_or_build(item, ColumnSketch::BYTES_PER_DOCUMENT, || ColumnSketch::build(column))
     }
 
     /// Returns the dense ordinals of `column`, the column of `path`. They are built on first use.
@@ -380,29 +378,40 @@ impl Segment {
         if matches!(column, Column::Empty) {
             return None;
         }
-        let mut cached = self.dense_ordinals.lock().unwrap_or_else(PoisonError::into_inner);
-        cached
-            .entry(path.into())
-            .or_insert_with(|| DenseOrdinals::build(column).map(Arc::new))
-            .clone()
+        let item = CacheItem::DenseOrdinals(self.scope.clone(), path.into());
+        self.get_or_build(item, size_of::<u16>(), || DenseOrdinals::build(column))
     }
 
     /// Returns the norms of a text field. They are computed from its column on first use.
     pub(crate) fn field_norms(&self, path: &str) -> Result<Arc<FieldNorms>> {
-        let mut cached = self.field_norms.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(field_norms) = cached.get(path) {
-            return Ok(field_norms.clone());
-        }
-        let Column::Numeric(column) = self.column(path)? else { return Ok(Arc::default()) };
-        let mut field_norms = FieldNorms::default();
-        field_norms.norms.reserve_exact(self.max_doc() as usize);
-        for code in (0..self.max_doc()).map(|doc| column.first(doc).unwrap_or(0)) {
-            let TextLength { positions, overlaps } = TextLength::from_code(code);
-            field_norms.norms.push(FieldNormReader::fieldnorm_to_id(positions));
-            field_norms.doc_count += u64::from(positions > 0);
-            field_norms.total_terms += u64::from(positions) + u64::from(overlaps);
-        }
-        Ok(cached.entry(path.into()).or_insert(field_norms.into()).clone())
+        self.file.get_or_load(CacheItem::Norms(self.scope.clone(), path.into()), || {
+            let mut field_norms = FieldNorms::default();
+            if let (Column::Numeric(column), _) = open_column(&self.columnar, path)? {
+                field_norms.norms.reserve_exact(self.max_doc() as usize);
+                for code in (0..self.max_doc()).map(|doc| column.first(doc).unwrap_or(0)) {
+                    let TextLength { positions, overlaps } = TextLength::from_code(code);
+                    field_norms.norms.push(FieldNormReader::fieldnorm_to_id(positions));
+                    field_norms.doc_count += u64::from(positions > 0);
+                    field_norms.total_terms += u64::from(positions) + u64::from(overlaps);
+                }
+            }
+            let bytes = 2 * path.len() + field_norms.norms.len();
+            Ok((field_norms.into(), bytes))
+        })
+    }
+
+    fn get_or_build<T: Send + Sync + 'static>(
+        &self,
+        item: CacheItem,
+        bytes_per_document: usize,
+        build: impl FnOnce() -> Option<T>,
+    ) -> Option<Arc<T>> {
+        let Ok(built) = self.file.get_or_load(item, || {
+            let built = build().map(Arc::new);
+            let documents = if built.is_some() { self.max_doc() as usize } else { 0 };
+            Ok::<_, std::convert::Infallible>((built, documents * bytes_per_document))
+        });
+        built
     }
 }
 

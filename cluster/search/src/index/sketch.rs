@@ -27,6 +27,9 @@ pub(crate) struct ColumnSketch {
 }
 
 impl ColumnSketch {
+    /// A bin, and a position in the sorted rows.
+    pub(super) const BYTES_PER_DOCUMENT: usize = 1 + size_of::<u32>();
+
     /// Returns `None` if the column is multi-valued, or so sparse that it is smaller than its
     /// sketch would be.
     pub(super) fn build(column: &Column<i64>) -> Option<Self> {

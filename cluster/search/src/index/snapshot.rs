@@ -25,11 +25,29 @@ pub(crate) struct LeafSegment {
 }
 
 impl LeafSegment {
-    pub fn new(segment: Segment) -> Self {
+    pub fn new(segment: Arc<Segment>) -> Self {
         let count = segment.max_doc();
         let mut alive = vec![u64::MAX; count as usize / 64];
         alive.push((1 << (count % 64)) - 1);
-        Self { segment: segment.into(), alive: alive.into(), live_count: count }
+        Self { segment, alive: alive.into(), live_count: count }
+    }
+
+    /// The bitset of the live documents, or nothing if all are live.
+    pub fn encode_alive(&self) -> Vec<u64> {
+        if self.live_count < self.segment.max_doc() { self.alive.to_vec() } else { Vec::new() }
+    }
+
+    /// The inverse of [`Self::encode_alive`]. Returns `None` if the bitset does not fit the segment.
+    pub fn decode(segment: Arc<Segment>, alive: &[u64]) -> Option<Self> {
+        let mut leaf = Self::new(segment);
+        if let Some(last) = alive.last() {
+            if alive.len() != leaf.alive.len() || last >> (leaf.segment.max_doc() % 64) != 0 {
+                return None;
+            }
+            leaf.live_count = alive.iter().map(|word| word.count_ones()).sum();
+            leaf.alive = alive.to_vec().into();
+        }
+        (leaf.live_count > 0).then_some(leaf)
     }
 
     pub fn is_alive(&self, doc: DocId) -> bool {
@@ -51,6 +69,14 @@ impl LeafSegment {
         stamps: &StampColumns,
         expected: &mut Option<Stamp>,
     ) -> Result<()> {
+        self.delete_unless(term_info, |doc| expected.take_if(|it| *it == stamps.get(doc)).is_some())
+    }
+
+    fn delete_unless(
+        &mut self,
+        term_info: &TermInfo,
+        mut should_keep: impl FnMut(DocId) -> bool,
+    ) -> Result<()> {
         let mut postings = self
             .segment
             .keys
@@ -58,7 +84,7 @@ impl LeafSegment {
             .read_block_postings_from_terminfo(term_info, IndexRecordOption::Basic)?;
         while !postings.docs().is_empty() {
             for &doc in postings.docs() {
-                if self.is_alive(doc) && expected.take_if(|it| *it == stamps.get(doc)).is_none() {
+                if self.is_alive(doc) && !should_keep(doc) {
                     self.delete(doc);
                 }
             }
@@ -79,8 +105,24 @@ pub struct IndexSnapshot {
 
 impl IndexSnapshot {
     /// Appends a segment, with all of its documents live.
-    pub fn push(&mut self, segment: Segment) {
+    pub fn push(&mut self, segment: Arc<Segment>) {
         self.leaves.push(LeafSegment::new(segment));
+    }
+
+    /// Each segment with the bitset of its live documents, which is empty if all are live.
+    pub fn to_parts(&self) -> impl Iterator<Item = (&Arc<Segment>, Vec<u64>)> {
+        self.leaves.iter().map(|leaf| (&leaf.segment, leaf.encode_alive()))
+    }
+
+    /// The inverse of [`Self::to_parts`]. Returns `None` if a bitset does not fit its segment.
+    pub fn from_parts<'a>(parts: impl Iterator<Item = (Arc<Segment>, &'a [u64])>) -> Option<Self> {
+        let leaves = parts.map(|(segment, alive)| LeafSegment::decode(segment, alive));
+        Some(Self { leaves: leaves.collect::<Option<_>>()? })
+    }
+
+    /// Drops the segments that `should_keep` rejects. Their documents must be indexed again.
+    pub fn retain(&mut self, should_keep: impl Fn(&Segment) -> bool) {
+        self.leaves.retain(|leaf| should_keep(&leaf.segment));
     }
 
     /// The names of the segments.
@@ -106,7 +148,7 @@ impl IndexSnapshot {
 
     /// Drops the damaged segments. Their documents must be indexed again.
     pub fn drop_damaged(&mut self) {
-        self.leaves.retain(|leaf| leaf.segment.damage().is_none());
+        self.retain(|segment| segment.damage().is_none());
     }
 
     /// Whether `mapping` would index every document exactly as it is indexed now.
@@ -117,7 +159,36 @@ impl IndexSnapshot {
     /// Drops the segments that `mapping` would index differently. Their documents must be indexed
     /// again.
     pub fn drop_incompatible(&mut self, mapping: &Mapping) {
-        self.leaves.retain(|leaf| leaf.segment.is_compatible(mapping));
+        self.retain(|segment| segment.is_compatible(mapping));
+    }
+
+    /// Deletes the documents with these keys, of which the snapshot must have at most one live
+    /// version each. This is cheaper than [`update`](Self::update), since it reads no stamps and
+    /// stops at that version.
+    pub fn delete<'a>(&mut self, keys: impl Iterator<Item = &'a [u8]>) -> Result<()> {
+        let mut keys: Vec<(KeyHash, &[u8])> = keys.map(|key| (KeyHash::of(key), key)).collect();
+        keys.sort_unstable_by_key(|(_, key)| *key);
+
+        // A document that has changed recently is likely to change again.
+        for leaf in self.leaves.iter_mut().rev() {
+            if keys.is_empty() {
+                break;
+            }
+            let filter = leaf.segment.key_filter()?;
+            let mut remaining = Vec::with_capacity(keys.len());
+            for (hash, key) in keys {
+                let live_count = leaf.live_count;
+                if filter.may_contain(hash)
+                    && let Some(term_info) = leaf.segment.keys.dictionary.get(key)?
+                {
+                    leaf.delete_unless(&term_info, |_| false)?;
+                }
+                remaining.extend((leaf.live_count == live_count).then_some((hash, key)));
+            }
+            keys = remaining;
+        }
+        self.leaves.retain(|leaf| leaf.live_count > 0);
+        Ok(())
     }
 
     /// Reconciles the snapshot with some rows of the table. Each row is a key and its current

@@ -16,6 +16,7 @@ use tantivy::DocId;
 use super::rank::INFINITE_RANK;
 use super::{BoundSort, Rank, Ranker};
 use crate::index::Column;
+use crate::limits::MAX_VALUE_BYTES;
 use crate::mapping::FieldKind;
 use crate::matcher::{DocMask, WINDOW_DOCS};
 use crate::{Error, Result, Segment, scalar};
@@ -29,6 +30,7 @@ pub(crate) struct TopHits<'a> {
     /// The path and the type of the field to collapse by.
     collapse: Option<(&'a str, &'a FieldKind)>,
     hits: Vec<Hit>,
+    max_bytes: usize,
 }
 
 /// A hit's rank for each sort key, followed by its position as the tie-breaker.
@@ -58,7 +60,24 @@ impl<'a> TopHits<'a> {
         after: Option<Hit>,
         with_scores: bool,
     ) -> Self {
-        Self { keys, size, after, with_scores, collapse: None, hits: Vec::new() }
+        Self {
+            keys,
+            size,
+            after,
+            with_scores,
+            collapse: None,
+            hits: Vec::new(),
+            max_bytes: MAX_VALUE_BYTES,
+        }
+    }
+
+    /// Fits the sort values into this much memory. They are held up to three times: for a segment, for
+    /// the partition, and encoded.
+    pub fn within_memory(self, bytes: Option<u64>) -> Self {
+        Self {
+            max_bytes: bytes.map_or(self.max_bytes, |it| self.max_bytes.min(it as usize / 3)),
+            ..self
+        }
     }
 
     pub fn collapsed_by(self, collapse: Option<(&'a str, &'a FieldKind)>) -> Self {
@@ -103,7 +122,7 @@ impl<'a> TopHits<'a> {
         let mut bytes = 0;
         let mut charge = |value: &Scalar| {
             bytes += value_bytes(value);
-            scalar::check_size_limit(bytes, "sort values")
+            check_size(bytes, self.max_bytes)
         };
         let first = self.hits.len();
         for (ranks, score) in candidates {
@@ -130,7 +149,7 @@ impl<'a> TopHits<'a> {
         self.hits.sort_by(|one, other| self.keys.sort.compare(one, other));
         collapse(&mut self.hits);
         self.hits.truncate(self.size);
-        scalar::check_size_limit(self.hits.iter().map(sort_bytes).sum(), "sort values")
+        check_size(self.hits.iter().map(sort_bytes).sum(), self.max_bytes)
     }
 
     pub fn finish(self) -> Vec<Hit> {
@@ -148,6 +167,15 @@ pub fn collapse(hits: &mut Vec<Hit>) {
 
 fn sort_bytes(hit: &Hit) -> usize {
     hit.sort.iter().chain(&hit.group).map(value_bytes).sum()
+}
+
+fn check_size(bytes: usize, max_bytes: usize) -> Result<()> {
+    if bytes > max_bytes {
+        return Err(Error::illegal(format!(
+            "the sort values of a shard exceed the limit of {max_bytes} bytes"
+        )));
+    }
+    Ok(())
 }
 
 fn value_bytes(scalar: &Scalar) -> usize {

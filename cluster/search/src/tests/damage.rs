@@ -25,7 +25,7 @@ pub(crate) struct FakeDiskFile {
 
 impl FakeDiskFile {
     pub fn new(bytes: &ChunkedBytes) -> Self {
-        let written = bytes.to_contiguous().to_vec();
+        let written = bytes.to_contiguous().unwrap().to_vec();
         Self { bytes: written.clone().into(), written }
     }
 
@@ -97,7 +97,7 @@ fn count_unindexed(partition: &TestPartition, snapshot: &IndexSnapshot) -> Resul
 
 fn open(file: &Arc<FakeDiskFile>, cache: &SegmentCache) -> IndexSnapshot {
     let mut snapshot = IndexSnapshot::default();
-    snapshot.push(Segment::open(1, file.clone(), cache).unwrap());
+    snapshot.push(Segment::open(1, file.clone(), cache).unwrap().into());
     snapshot
 }
 
@@ -106,7 +106,12 @@ fn a_damaged_block_never_yields_a_wrong_result_or_merge() {
     let partition = partition(300);
     let file = &partition.files[0];
     let merge = |snapshot: &IndexSnapshot| {
-        snapshot.singleton_merges().next().unwrap().run().map(|it| it.to_contiguous().to_vec())
+        snapshot
+            .singleton_merges()
+            .next()
+            .unwrap()
+            .run(None)
+            .map(|it| it.to_contiguous().unwrap().to_vec())
     };
     let intact = open(file, &SegmentCache::new(0));
     let (expected, merged) = (run_searches(&partition, &intact), merge(&intact).unwrap());
@@ -160,7 +165,7 @@ fn only_the_documents_of_a_dropped_segment_are_reindexed() {
     let mut partition = partition(20);
     partition.write((20..50).map(document));
     partition.files[0].change(|bytes| bytes[9] ^= 1);
-    assert!(partition.snapshot.segments().any(|it| it.verify(0..10).is_err()));
+    assert!(partition.snapshot.segments().any(|it| it.read(0..10).is_err()));
     partition.snapshot.drop_damaged();
     partition.index(None);
     assert_eq!(partition.snapshot.segments().map(|it| it.max_doc()).collect::<Vec<_>>(), [30, 20]);

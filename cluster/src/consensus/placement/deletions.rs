@@ -58,7 +58,7 @@ mod tests {
         let in_sync = nodes.map(|node| Placement { node, ..Placement::default() }).into();
         let shards = vec![ShardConfig { in_sync, ..ShardConfig::default() }];
         let mut catalog = Catalog::default();
-        catalog.indices.insert(IndexId::SEQUENCER, Index { shards, ..Index::default() });
+        catalog.indices.insert(IndexId::SEQUENCER, Index { shards, ..Index::default() }.into());
         catalog.members.extend(nodes.map(|node| (node, Member::default())));
         catalog.pending_deletions = vec![PendingDeletion { raft_index: 7, ..Default::default() }];
 

@@ -17,23 +17,24 @@
 //! Every plan is computed from scratch, so a new leader needs no handover and a lost proposal is
 //! simply planned again. Each change to a shard is a compare-and-set, which
 //! `metadata/shard_config.rs` validates when it is applied. A plan made from a stale view is
-//! therefore at worst useless.
+//! therefore at worst useless. If indices were only created or deleted since the last plan, the
+//! next one looks at the new indices alone, and the others wait for the periodic plan.
 
 mod deletions;
 mod promotion;
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use pawl_proto::command::Kind;
 use pawl_proto::copy_fault::Kind as Fault;
 use pawl_proto::reconfigure::Change;
-use pawl_proto::{Index, NodeId, Placement, Reconfigure, ShardConfig};
+use pawl_proto::{Index, IndexId, NodeId, Placement, Reconfigure, ShardConfig};
 
 use self::deletions::finishable_deletions;
 use super::Consensus;
 use crate::env::{Env, Peers};
 use crate::limits::MAX_RECOVERIES_PER_NODE;
-use crate::metadata::{Catalog, NodeLoad, members};
+use crate::metadata::{Catalog, NodeLoad, TotalsCache, members};
 use crate::timing::{MIN_UPTIME_FOR_REBALANCE, RETRY_INTERVAL, Ticks};
 
 /// Decides when to plan, and proposes the resulting commands.
@@ -42,12 +43,20 @@ pub(crate) struct PlacementPlanner {
     rebuild_delay: Ticks,
     /// The revisions of the catalog and of the peers that the last plan was made from.
     planned_from: (u64, u64),
+    planned_catalog: Arc<Catalog>,
+    totals: TotalsCache,
     next_plan_at: Ticks,
 }
 
 impl PlacementPlanner {
     pub fn new(rebuild_delay: Ticks) -> Self {
-        Self { rebuild_delay, planned_from: (0, 0), next_plan_at: Ticks(0) }
+        Self {
+            rebuild_delay,
+            planned_from: (0, 0),
+            planned_catalog: Arc::default(),
+            totals: TotalsCache::default(),
+            next_plan_at: Ticks(0),
+        }
     }
 
     /// Plans if the catalog or a peer's state has changed, or the retry interval has passed. Called
@@ -63,11 +72,25 @@ impl PlacementPlanner {
         // Wait until the log is fully applied, or the plan would repeat the previous one. Under
         // steady lock traffic that may never happen, so one plan per tick is always allowed.
         if is_due && (consensus.is_idle() || env.is_tick) {
+            let is_complete = env.now >= self.next_plan_at || revisions.1 != self.planned_from.1;
+            let new_indices = self.new_indices(catalog).filter(|_| !is_complete);
             self.planned_from = revisions;
-            self.next_plan_at = env.now + RETRY_INTERVAL;
-            let mut commands =
-                PlacementPlan::new(catalog, &env.peers, self.rebuild_delay).commands();
+            self.planned_catalog = catalog.clone();
 
+            let load = self.totals.of(&catalog.indices).load.clone();
+            let mut plan = PlacementPlan {
+                catalog,
+                peers: &env.peers,
+                rebuild_delay: self.rebuild_delay,
+                load,
+            };
+            let mut commands = match new_indices {
+                Some(indices) => plan.repair_commands(&indices),
+                None => {
+                    self.next_plan_at = env.now + RETRY_INTERVAL;
+                    plan.commands()
+                }
+            };
             let voters = consensus.voters();
             let is_removable =
                 |node: &NodeId| members::is_drained(catalog, *node) && !voters.contains(node);
@@ -81,6 +104,17 @@ impl PlacementPlanner {
             commands.into_iter().for_each(|command| env.propose(command));
         }
     }
+
+    /// Returns the indices that were created since the last plan, unless something else has changed
+    /// that could affect an existing shard.
+    fn new_indices(&self, catalog: &Catalog) -> Option<Vec<IndexId>> {
+        let earlier = &self.planned_catalog;
+        let is_same_cluster = catalog.members == earlier.members
+            && Arc::ptr_eq(&catalog.configuration, &earlier.configuration);
+        let existing = catalog.changed_indices(earlier).filter(|id| catalog.index(*id).is_some());
+        let new = existing.map(|id| earlier.index(id).is_none().then_some(id));
+        is_same_cluster.then(|| new.collect())?
+    }
 }
 
 /// One pass over all shards. The load and recovery counts are updated with each planned change, so
@@ -90,44 +124,42 @@ struct PlacementPlan<'a> {
     peers: &'a Peers,
     rebuild_delay: Ticks,
     load: NodeLoad,
-    /// The number of copies on each node that are not yet in sync.
-    recoveries: BTreeMap<NodeId, usize>,
 }
 
-impl<'a> PlacementPlan<'a> {
-    fn new(catalog: &'a Catalog, peers: &'a Peers, rebuild_delay: Ticks) -> Self {
-        let mut recoveries = BTreeMap::new();
-        for (.., shard) in catalog.shards() {
-            for placement in shard.assigned.iter().filter(|it| !shard.in_sync.contains(it)) {
-                *recoveries.entry(placement.node).or_default() += 1;
-            }
-        }
-        Self { catalog, peers, rebuild_delay, load: NodeLoad::of(catalog), recoveries }
-    }
-
-    fn commands(mut self) -> Vec<Kind> {
-        let catalog = self.catalog;
-        let mut commands = self.for_each_shard(|plan, index, shard| {
-            let target_copies = catalog.target_copies(index);
+impl PlacementPlan<'_> {
+    /// Plans the promotions and the copies that these indices need.
+    fn repair_commands(&mut self, indices: &[IndexId]) -> Vec<Kind> {
+        self.for_each_shard(indices, |plan, index, shard| {
+            let target_copies = plan.catalog.target_copies(index);
             let change =
                 plan.plan_promotion(shard).or_else(|| plan.plan_add_copy(shard, target_copies));
             change.or_else(|| plan.plan_drop_copy(shard, target_copies))
-        });
+        })
+    }
+
+    fn commands(&mut self) -> Vec<Kind> {
+        let all = self.catalog.index_ids();
+        let mut commands = self.repair_commands(&all);
         if commands.is_empty() && self.can_rebalance() {
-            commands = self.for_each_shard(|plan, _, shard| plan.plan_copy_rebalance(shard));
+            commands = self.for_each_shard(&all, |plan, _, shard| plan.plan_copy_rebalance(shard));
         }
         if commands.is_empty() && self.can_rebalance() {
-            commands = self.for_each_shard(|plan, _, shard| plan.plan_primary_rebalance(shard));
+            commands =
+                self.for_each_shard(&all, |plan, _, shard| plan.plan_primary_rebalance(shard));
         }
         commands
     }
 
     fn for_each_shard(
         &mut self,
+        indices: &[IndexId],
         plan_shard: impl Fn(&mut Self, &Index, &ShardConfig) -> Option<Change>,
     ) -> Vec<Kind> {
         let catalog = self.catalog;
-        let commands = catalog.shards().filter_map(|(partition, index, shard)| {
+        let indices = indices.iter().filter_map(|id| catalog.index(*id));
+        let shards =
+            indices.flat_map(|it| it.partitions().zip(&it.shards).zip(std::iter::repeat(it)));
+        let commands = shards.filter_map(|((partition, shard), index)| {
             let change = Some(plan_shard(self, index, shard)?);
             Some(Kind::Reconfigure(Reconfigure {
                 partition,
@@ -212,7 +244,8 @@ impl<'a> PlacementPlan<'a> {
         let new_primary = self.pick_new_primary(self.healthy_copies(shard).into_iter())?;
         let is_unbalanced =
             self.load.primaries(shard.primary.node) >= self.load.primaries(new_primary.node) + 2;
-        is_unbalanced.then(|| self.promotion_to(shard, new_primary))
+        let is_ready = !self.peers.is_index_lagging(new_primary);
+        (is_unbalanced && is_ready).then(|| self.promotion_to(shard, new_primary))
     }
 
     /// Whether the cluster is stable enough to move copies or primaries just to balance the load.
@@ -226,7 +259,7 @@ impl<'a> PlacementPlan<'a> {
                 && self.peers.up_for(*node) >= MIN_UPTIME_FOR_REBALANCE
         };
         self.catalog.allows_rebalancing()
-            && self.recoveries.is_empty()
+            && !self.load.has_recoveries()
             && self.catalog.members.keys().all(is_stable)
     }
 
@@ -249,14 +282,14 @@ impl<'a> PlacementPlan<'a> {
             self.is_serving(*node)
                 && !self.peers.is_disk_full(*node)
                 && !self.peers.is_disk_stalled(*node)
-                && self.recoveries.get(node).is_none_or(|count| *count < MAX_RECOVERIES_PER_NODE)
+                && self.load.recoveries(*node) < MAX_RECOVERIES_PER_NODE
                 && shard.assigned.iter().all(|placement| placement.node != *node)
         })
     }
 
     fn assign(&mut self, node: NodeId) -> Change {
         self.load.move_copy(None, Some(node));
-        *self.recoveries.entry(node).or_default() += 1;
+        self.load.add_recovery(node);
         Change::Assign(node)
     }
 }

@@ -1,7 +1,5 @@
 //! Tests one of three voters, which has just restarted and may have lost the end of its journal.
 
-use std::sync::Arc;
-
 use pawl_proto::peer_message::Kind;
 use pawl_proto::*;
 use prost::Message as _;
@@ -52,8 +50,7 @@ impl Voter {
         record.snapshot = Some(encode(&snapshot));
         let mut log = RaftLog::default();
         log.replay(&record).unwrap();
-        let mut env =
-            Env::new((ME, INCARNATION), 0, Sizes::default(), memory_table(), Arc::default());
+        let mut env = Env::for_test((ME, INCARNATION), 0, Sizes::default(), memory_table());
         env.peers.track([(B, "b"), (C, "c")].into_iter());
         Self { consensus: Consensus::open(log, &mut env).unwrap(), env }
     }
@@ -89,7 +86,7 @@ impl Voter {
             self.consensus.advance(&mut self.env).unwrap();
             let effects = self.env.take_effects();
             for JournalJob { ticket, .. } in effects.disk.journal {
-                self.env.disk.on_event(&DiskEvent::Synced { ticket, size: Default::default() });
+                self.env.disk.on_event(&DiskEvent::Synced(ticket));
             }
             for (_, message) in effects.messages {
                 let Kind::Raft(message) = message else { panic!("Raft sent {message:?}") };

@@ -1,7 +1,5 @@
 //! Tests a group of three voters, one of which has a stalled disk.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use pawl_proto::peer_message::Kind;
 use pawl_proto::*;
@@ -48,8 +46,7 @@ impl Node {
         record.snapshot = Some(encode(&snapshot));
         let mut log = RaftLog::default();
         log.replay(&record).unwrap();
-        let mut env =
-            Env::new((me, Incarnation(1)), 0, Sizes::default(), memory_table(), Arc::default());
+        let mut env = Env::for_test((me, Incarnation(1)), 0, Sizes::default(), memory_table());
         env.peers.track(IDS.into_iter().zip(["a", "b", "c"]));
         let mut consensus = Consensus::open(log, &mut env).unwrap();
         for other in IDS.into_iter().filter(|id| *id != me) {
@@ -77,7 +74,7 @@ impl Node {
         }
         if let Some((ticket, _)) = self.syncing.take_if(|(_, end)| *end <= now) {
             self.synced = ticket;
-            self.env.disk.on_event(&DiskEvent::Synced { ticket, size: Default::default() });
+            self.env.disk.on_event(&DiskEvent::Synced(ticket));
         }
         effects.messages
     }

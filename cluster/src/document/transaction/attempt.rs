@@ -169,6 +169,7 @@ impl<'a> Attempt<'a> {
             ttl_start_ms: self.context.ttl_start_ms,
             retention_ms: workspace.retention_ms,
             kind: PartitionKind::Shard,
+            max_source_bytes: self.context.max_source_bytes,
             scripts: self.context.scripts,
             inputs,
             steps: self.context.steps,

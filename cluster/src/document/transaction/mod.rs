@@ -58,6 +58,7 @@ pub(crate) type IndexLookup<'a> = &'a dyn Fn(IndexId) -> Option<(&'a Index, &'a 
 
 /// Everything that a transaction's execution depends on.
 pub(crate) struct TransactionContext<'a> {
+    pub max_source_bytes: usize,
     /// Must have every shard of the transaction.
     pub workspaces: &'a mut BTreeMap<PartitionId, Workspace>,
     /// Must know every index of the transaction.

@@ -1,6 +1,6 @@
 //! The rows of one shard that some transactions need, copied into memory and changed there.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use pawl_proto::{DocumentChange, HeldState, RowChange, Stamp, UnreadableRow};
@@ -45,7 +45,7 @@ pub(crate) fn read_held_state<'a>(
 /// One shard's part in the execution of one or more transactions.
 #[derive(Debug)]
 pub(crate) struct Workspace {
-    pub(super) rows: BTreeMap<Bytes, Bytes>,
+    pub(super) rows: imbl::OrdMap<Bytes, Bytes>,
     pub(super) damaged: Vec<UnreadableRow>,
     /// The keys that finished transactions have changed.
     pub(super) changed: BTreeSet<Bytes>,

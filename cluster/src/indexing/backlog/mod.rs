@@ -1,54 +1,77 @@
-//! The state that the state machine, a partition's indexer and its searches share.
+//! The state that a state machine, a partition's indexer and its searches share.
 //!
-//! The state machine's events add changed keys, and the indexer takes them. The indexer publishes
-//! snapshots, and searches wait for them.
+//! The machine's events add changes, and the indexer takes them. The indexer publishes snapshots,
+//! and searches wait for them.
 
 mod successor;
+mod waiting;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::mem::replace;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::mem::take;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
-use pawl_proto::{IndexId, RowChange, SearchFailure, SeqNo, Term, TermStart, TransactionProgress};
-use pawl_search::{IndexSnapshot, Mapping, SegmentMerge};
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+use pawl_proto::{
+    PartitionId, RowChange, SearchFailure, SeqNo, Term, TermStart, TransactionProgress,
+};
+use pawl_search::Mapping;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-use super::Shared;
-use super::buffered_rows::BufferedRows;
-use super::forced_merges::ForcedMerges;
-use super::row_cursor::RowSource;
-use super::segment_store::SegmentNumbers;
-use super::snapshots::{PublishedSnapshot, PublishedSnapshots};
-use super::usage::Meters;
-use crate::log::term_below;
-use crate::timing::PRIMARY_INDEXING_DELAY;
-
 pub(super) use self::successor::BuildMode;
+use super::Shared;
+use super::changes::Changes;
+use super::forced_merges::ForcedMerges;
+use super::lag::ChargedLag;
+use super::row_cursor::RowSource;
+use super::snapshots::{PublishedSnapshot, PublishedSnapshots};
+use super::space::SpaceReservation;
+use super::usage::Meters;
+use crate::counters::Counter;
+use crate::env::{AppliedChange, IndexProgress, MachineMessage};
+use crate::limits::SEARCH_SEGMENT_DOCUMENTS;
+use crate::log::term_below;
+use crate::storage::key;
 
 /// The work that an indexer must do to bring its index up to `point`.
 #[derive(Debug)]
 pub(super) struct PendingWork {
     pub source: RowSource,
-    /// The keys of the changed documents, in write order.
-    pub keys: VecDeque<Bytes>,
-    /// The rows of those keys as of `point`. Present only if the copy was the primary, and the node
-    /// had memory for the rows, throughout these changes.
-    pub buffered_rows: Option<BufferedRows>,
-    /// Whether the changed keys are unknown, so that all rows must be compared with the index.
+    pub changes: Changes,
+    /// Whether some changes are unknown, so that all rows must be compared with the index.
     pub needs_scan: bool,
     pub point: SeqNo,
     /// The transactions below `point`.
     pub transactions: TransactionProgress,
 }
 
+/// What an indexer is doing, as far as writers are concerned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum IndexerStatus {
+    /// Its mapping is disabled, and nobody has searched it. No changes are recorded.
+    Dormant,
+    /// It waits for something other than its threads, so writers do not wait for it.
+    Blocked,
+    Working,
+}
+
 struct State {
-    work: PendingWork,
-    /// The memory that `work.keys` uses, which is also counted in the node's total.
-    bytes: usize,
+    source: RowSource,
+    /// The changes from `changes_from` to `point`, which the table has reached.
+    changes: Changes,
+    changes_from: SeqNo,
+    point: SeqNo,
+    /// The transactions below `point`.
+    point_transactions: TransactionProgress,
+    /// Set while the index may also lack changes below `changes_from`, to the time when that began.
+    needs_scan: Option<Instant>,
+    /// The lag of the work that the indexer has taken, and the time of its oldest change.
+    taken: Option<(usize, Instant)>,
+    status: IndexerStatus,
+    charged_lag: ChargedLag,
+    progress: Arc<IndexProgress>,
     /// The table contains no entry at or above this position.
     horizon: SeqNo,
     /// The transactions below `horizon`.
@@ -72,8 +95,20 @@ struct State {
     failure: Option<SearchFailure>,
 }
 
+impl State {
+    fn lag_bytes(&self) -> usize {
+        self.changes.lag_bytes() + self.taken.map_or(0, |(bytes, _)| bytes)
+    }
+
+    fn drop_changes(&mut self) {
+        self.changes = Changes::default();
+        self.changes_from = self.point;
+        self.needs_scan.get_or_insert_with(Instant::now);
+    }
+}
+
 pub(super) struct Backlog {
-    index: IndexId,
+    pub partition: PartitionId,
     shared: Arc<Shared>,
     state: Mutex<State>,
     /// Wakes the indexer.
@@ -81,41 +116,26 @@ pub(super) struct Backlog {
     /// Wakes the waiting searches.
     changed: watch::Sender<()>,
     pub meters: Meters,
-    pub segment_numbers: SegmentNumbers,
-}
-
-/// Counts a search as waiting until it is dropped. An indexer with waiters skips its delays.
-struct WaiterGuard<'a>(&'a Backlog);
-
-impl Drop for WaiterGuard<'_> {
-    fn drop(&mut self) {
-        self.0.state().waiters -= 1;
-    }
-}
-
-/// Cancels the forced merge with this number when it is dropped.
-struct ForcedMergeGuard<'a>(&'a Backlog, u64);
-
-impl Drop for ForcedMergeGuard<'_> {
-    fn drop(&mut self) {
-        self.0.state().forced_merges.cancel(self.1);
-        self.0.wakeup.notify_one();
-    }
 }
 
 impl Backlog {
-    pub fn new(index: IndexId, source: RowSource, point: SeqNo, shared: Arc<Shared>) -> Self {
-        let work = PendingWork {
-            source,
-            keys: VecDeque::new(),
-            buffered_rows: None,
-            needs_scan: false,
-            point,
-            transactions: TransactionProgress::default(),
-        };
+    pub fn new(
+        partition: PartitionId,
+        source: RowSource,
+        point: SeqNo,
+        shared: Arc<Shared>,
+    ) -> Self {
         let state = State {
-            work,
-            bytes: 0,
+            source,
+            changes: Changes::default(),
+            changes_from: point,
+            point,
+            point_transactions: TransactionProgress::default(),
+            needs_scan: Some(Instant::now()),
+            taken: None,
+            status: IndexerStatus::Blocked,
+            charged_lag: ChargedLag::default(),
+            progress: Arc::default(),
             horizon: point,
             transactions: TransactionProgress::default(),
             term_history: Vec::new(),
@@ -132,22 +152,32 @@ impl Backlog {
             failure: None,
         };
         Self {
+            partition,
             shared,
             state: state.into(),
             wakeup: Arc::default(),
             changed: watch::Sender::default(),
             meters: Meters::default(),
-            segment_numbers: SegmentNumbers::default(),
-            index,
         }
     }
 
-    pub fn set_role(&self, term_history: Vec<TermStart>, is_primary: bool) {
+    pub fn set_role(
+        &self,
+        term_history: Vec<TermStart>,
+        is_primary: bool,
+        progress: Arc<IndexProgress>,
+    ) {
         let mut state = self.state();
-        state.successor.iter().for_each(|it| it.set_role(term_history.clone(), is_primary));
+        state.successor.take_if(|_| !is_primary).inspect(|it| it.close());
+        state
+            .successor
+            .iter()
+            .for_each(|it| it.set_role(term_history.clone(), true, Arc::default()));
         state.term_history = term_history;
         state.is_primary = is_primary;
+        state.progress = progress;
         state.snapshots.clear_lagging();
+        self.report_progress(&mut state);
         self.changed.send_replace(());
         self.wakeup.notify_one();
     }
@@ -157,106 +187,206 @@ impl Backlog {
         state.successor.iter().for_each(|it| it.set_horizon(horizon, transactions));
         state.horizon = horizon;
         state.transactions = transactions;
-        if state.work.point == horizon {
-            state.work.transactions = transactions;
+        if state.point == horizon {
+            state.point_transactions = transactions;
         }
     }
 
-    /// Adds the changes that have brought the table to `point`.
-    ///
-    /// If the node's backlogs exceed their memory limit, this one drops its keys and falls back to
-    /// a scan. Replicas do so at a quarter of the limit, which leaves most of it to primaries.
-    pub fn add(&self, changes: &[RowChange], point: SeqNo) {
-        let mut state = self.state();
+    /// Adds the changes that have brought the table to `point`. If the node has no memory for their
+    /// keys, the backlog drops all of its own, and falls back to a scan.
+    pub fn add(&self, changes: &[AppliedChange], point: SeqNo) {
+        let state = &mut *self.state();
         if state.is_closed {
             return;
         }
         state.successor.iter().for_each(|it| it.add(changes, point));
-
-        let total = &self.shared.throttle.backlog_bytes;
-        let max_bytes =
-            self.shared.sizes.search_backlog_bytes / if state.is_primary { 1 } else { 4 };
-        let keys: Vec<&[u8]> = changes.iter().map(|change| &*change.key).collect();
-        let bytes: usize = keys.iter().map(|key| size_of::<Bytes>() + key.len()).sum();
-
-        // The buffered rows are useful only if they cover every key. They are put back below if
-        // that remains true.
-        let buffered_rows = state.work.buffered_rows.take().filter(|_| state.is_primary);
-        state.work.point = point;
-        state.work.transactions = state.transactions;
+        state.point = point;
+        state.point_transactions = state.transactions;
         if !changes.is_empty() {
             state.last_write = Instant::now();
         }
 
-        if state.work.needs_scan || total.load(Relaxed) + bytes > max_bytes {
-            self.fall_back_to_scan(&mut state);
-        } else {
-            // Copy the keys, so that they do not keep their whole log entries alive.
-            let mut key_bytes = Bytes::from(keys.concat());
-            state.work.keys.extend(keys.iter().map(|key| key_bytes.split_to(key.len())));
-            state.work.buffered_rows =
-                buffered_rows.and_then(|buffered_rows| buffered_rows.apply(changes));
-            state.bytes += bytes;
-            total.fetch_add(bytes, Relaxed);
+        let budgets = &self.shared.budgets;
+        let has_rows = state.is_primary && matches!(state.source, RowSource::Store(_));
+        let key_budget =
+            if state.is_primary { &budgets.primary_keys } else { &budgets.replica_keys };
+        let added = match state.status {
+            IndexerStatus::Dormant => None,
+            _ => state.changes.push(changes, point, key_budget, has_rows.then_some(&budgets.rows)),
+        };
+        match added {
+            Some(lag_bytes) => state.charged_lag.add(lag_bytes),
+            None => state.drop_changes(),
+        }
+        self.report_progress(state);
+        self.wakeup.notify_one();
+    }
+
+    /// Replaces the source with a later state of the same lock documents. The two share what has
+    /// not changed, so only the changes are visited.
+    pub fn replace_rows(&self, rows: &OrdMap<Bytes, Bytes>, point: SeqNo) {
+        let state = &mut *self.state();
+        state.successor.iter().for_each(|it| it.replace_rows(rows, point));
+        state.point = point;
+        state.last_write = Instant::now();
+        if let RowSource::Memory(old) =
+            std::mem::replace(&mut state.source, RowSource::Memory(rows.clone()))
+        {
+            let keys = old.diff(rows).map(|change| match change {
+                DiffItem::Add(key, _)
+                | DiffItem::Update { new: (key, _), .. }
+                | DiffItem::Remove(key, _) => key.clone(),
+            });
+            let change = |key| AppliedChange { row: RowChange { key, value: None }, is_new: false };
+            let changes: Vec<_> = keys.filter(|it| key::is_document(it)).map(change).collect();
+            if state
+                .changes
+                .push(&changes, point, &self.shared.budgets.primary_keys, None)
+                .is_none()
+            {
+                state.drop_changes();
+            }
         }
         self.wakeup.notify_one();
     }
 
     /// Requests a scan, because the index may lack changes that are not in the backlog.
     pub fn request_scan(&self) {
-        self.fall_back_to_scan(&mut self.state());
+        let mut state = self.state();
+        state.needs_scan.get_or_insert_with(Instant::now);
+        self.report_progress(&mut state);
     }
 
     /// Puts back the keys of documents that were taken but not indexed. Their rows will be read
     /// from the table.
-    pub fn requeue(&self, keys: Vec<Bytes>) {
-        let mut state = self.state();
-        let bytes: usize = keys.iter().map(|key| size_of::<Bytes>() + key.len()).sum();
-        if !state.is_closed {
-            state.work.keys = keys.into_iter().chain(state.work.keys.drain(..)).collect();
-            state.work.buffered_rows = None;
-            state.bytes += bytes;
-            self.shared.throttle.backlog_bytes.fetch_add(bytes, Relaxed);
+    pub fn requeue(&self, keys: Vec<(Vec<Bytes>, SpaceReservation)>) {
+        let state = &mut *self.state();
+        for (keys, reservation) in keys.into_iter().rev().filter(|_| !state.is_closed) {
+            state.changes.push_front(keys, reservation, state.changes_from);
         }
     }
 
-    /// Replaces the source with a new set of lock documents. A scan finds the differences.
-    pub fn replace_rows(&self, rows: Arc<BTreeMap<Bytes, Bytes>>, point: SeqNo) {
-        let State { work, successor, .. } = &mut *self.state();
-        successor.iter().for_each(|it| it.replace_rows(rows.clone(), point));
-        work.source = RowSource::Memory(rows);
-        work.needs_scan = true;
-        work.point = point;
-        self.wakeup.notify_one();
+    /// Records that the index has been replaced by one with every write below `point`.
+    pub fn skip_to(&self, point: SeqNo) {
+        let mut state = self.state();
+        if point >= state.changes_from {
+            state.changes.drop_below(point);
+            state.changes_from = point;
+            state.needs_scan = None;
+        } else {
+            state.needs_scan.get_or_insert_with(Instant::now);
+        }
+        self.report_progress(&mut state);
+    }
+
+    /// The least position that a snapshot must have reached to be no worse than the index.
+    pub fn indexed_point(&self) -> SeqNo {
+        let state = self.state();
+        if state.needs_scan.is_some() { SeqNo(0) } else { state.changes_from }
+    }
+
+    /// Whether the index lacks anything that the table has.
+    pub fn has_work(&self) -> bool {
+        let state = self.state();
+        state.needs_scan.is_some() || state.changes_from < state.point
+    }
+
+    pub fn needs_scan(&self) -> bool {
+        self.state().needs_scan.is_some()
     }
 
     /// Stops the indexer, and turns the waiting searches away.
     pub fn close(&self) {
-        self.take();
         let mut state = self.state();
         state.successor.take().inspect(|it| it.close());
+        state.drop_changes();
         state.is_closed = true;
         state.snapshots = PublishedSnapshots::default();
+        take(&mut state.progress).set_lag_bytes(None);
         self.changed.send_replace(());
         self.wakeup.notify_one();
     }
 
-    /// Takes all pending work, and starts buffering rows afresh.
+    /// Takes all pending work.
     pub fn take(&self) -> PendingWork {
-        let mut state = self.state();
-        self.shared.throttle.backlog_bytes.fetch_sub(std::mem::take(&mut state.bytes), Relaxed);
-        let work = &mut state.work;
-        let keys = std::mem::take(&mut work.keys);
-        let needs_scan = std::mem::take(&mut work.needs_scan);
-        let buffered_rows = work.buffered_rows.replace(BufferedRows::new(&self.shared.row_budget));
+        let state = &mut *self.state();
+        let since = state.needs_scan.into_iter().chain(state.changes.oldest()).min();
+        state.taken = since.map(|since| (state.changes.lag_bytes(), since));
+        state.changes_from = state.point;
+        state.progress.clear_hurry();
         PendingWork {
-            source: work.source.clone(),
-            keys,
-            buffered_rows,
-            needs_scan,
-            point: work.point,
-            transactions: work.transactions,
+            source: state.source.clone(),
+            changes: take(&mut state.changes),
+            needs_scan: state.needs_scan.take().is_some(),
+            point: state.point,
+            transactions: state.point_transactions,
         }
+    }
+
+    /// Records that the indexer has dealt with one batch of the work that it took.
+    pub fn record_batch(&self, lag_bytes: usize, is_scan: bool) {
+        let state = &mut *self.state();
+        if let Some((taken_bytes, _)) = state.taken.as_mut().filter(|_| !is_scan) {
+            *taken_bytes = taken_bytes.saturating_sub(lag_bytes);
+        }
+        state.charged_lag.credit(lag_bytes, (!is_scan).then_some(state.lag_bytes()));
+        state.progress.record_step();
+        self.wake_writers(state);
+    }
+
+    /// Records that the indexer has finished, or given up, the work that it took.
+    pub fn end_pass(&self) {
+        let state = &mut *self.state();
+        state.taken = None;
+        state.charged_lag.credit(0, Some(state.lag_bytes()));
+        self.wake_writers(state);
+    }
+
+    pub fn set_status(&self, status: IndexerStatus) {
+        let state = &mut *self.state();
+        if std::mem::replace(&mut state.status, status) != status {
+            if status == IndexerStatus::Dormant {
+                state.drop_changes();
+            }
+            self.wake_writers(state);
+        }
+    }
+
+    /// The size of the applied writes that the index is known to lack, and for how long it has been
+    /// behind.
+    pub fn lag(&self) -> (usize, Duration) {
+        let state = self.state();
+        let since = [state.needs_scan, state.changes.oldest(), state.taken.map(|(_, since)| since)];
+        let since =
+            since.into_iter().flatten().min().filter(|_| state.status != IndexerStatus::Dormant);
+        (state.lag_bytes(), since.map(|it| it.elapsed()).unwrap_or_default())
+    }
+
+    pub fn progress(&self) -> Arc<IndexProgress> {
+        self.state().progress.clone()
+    }
+
+    fn wake_writers(&self, state: &mut State) {
+        let before = state.progress.lag_bytes();
+        self.report_progress(state);
+        if before > state.progress.lag_bytes() && self.partition.shard.is_some() {
+            self.shared.notify_machine(self.partition, MachineMessage::Indexed(self.partition));
+        }
+    }
+
+    fn report_progress(&self, state: &mut State) {
+        let is_working = state.is_primary
+            && state.status == IndexerStatus::Working
+            && state.stall_reason.is_none();
+        if !is_working {
+            state.charged_lag = ChargedLag::default();
+        }
+        state.progress.set_lag_bytes(is_working.then_some(state.charged_lag.bytes()));
+
+        // Writes stop at the limit, and a replica is always one snapshot further behind.
+        let is_behind =
+            state.needs_scan.is_some() || state.lag_bytes() > 3 * self.shared.sizes.index_lag_bytes;
+        state.progress.set_behind(is_behind && state.status != IndexerStatus::Dormant);
     }
 
     /// A position above every write that can have been read from the table so far, and the
@@ -273,16 +403,16 @@ impl Backlog {
 
     /// Whether every change below `point` has been added to the backlog.
     pub fn has_reached(&self, point: SeqNo) -> bool {
-        self.state().work.point >= point
+        self.state().point >= point
     }
 
     /// Whether the rows of the pending keys are buffered, so that the table need not be read.
     pub fn has_buffered_rows(&self) -> bool {
-        self.state().work.buffered_rows.is_some()
+        self.state().changes.has_rows()
     }
 
     pub fn source(&self) -> RowSource {
-        self.state().work.source.clone()
+        self.state().source.clone()
     }
 
     pub fn publish(&self, published: PublishedSnapshot) {
@@ -306,8 +436,10 @@ impl Backlog {
     /// Records why the indexer cannot catch up, or `None` if it can. Returns whether that is a
     /// change.
     pub fn set_stall_reason(&self, reason: Option<String>) -> bool {
-        let stall_reason = &mut self.state().stall_reason;
-        std::mem::replace(stall_reason, reason) != *stall_reason
+        let state = &mut *self.state();
+        let is_change = std::mem::replace(&mut state.stall_reason, reason) != state.stall_reason;
+        self.wake_writers(state);
+        is_change
     }
 
     pub fn stall_reason(&self) -> Option<String> {
@@ -327,13 +459,17 @@ impl Backlog {
     /// Returns the time of the last write, or `None` if there is pending work.
     pub fn idle_since(&self) -> Option<Instant> {
         let state = self.state();
-        (state.work.keys.is_empty() && !state.work.needs_scan).then_some(state.last_write)
+        (state.changes.is_empty() && state.needs_scan.is_none()).then_some(state.last_write)
+    }
+
+    pub fn last_write(&self) -> Instant {
+        self.state().last_write
     }
 
     /// Whether the latest snapshot is missing, damaged, or behind the table or `mapping`.
     pub fn is_behind(&self, mapping: &Arc<Mapping>) -> bool {
         let state = self.state();
-        state.snapshots.latest_at(state.work.point, mapping).is_none()
+        state.snapshots.latest_at(state.point, mapping).is_none()
     }
 
     pub fn is_closed(&self) -> bool {
@@ -344,57 +480,12 @@ impl Backlog {
         self.state().is_primary
     }
 
-    pub fn has_waiters(&self) -> bool {
-        self.waiter_count() > 0
-    }
-
-    pub fn waiter_count(&self) -> usize {
-        self.state().waiters
-    }
-
-    pub fn has_forced_merges(&self) -> bool {
-        !self.state().forced_merges.is_empty()
-    }
-
-    pub fn forced_merges(&self, snapshot: &IndexSnapshot) -> Vec<SegmentMerge> {
-        self.state().forced_merges.remaining(snapshot)
-    }
-
-    /// Plans a requested merge. The caller must have no merge running.
-    pub fn plan_forced_merges(&self, snapshot: &IndexSnapshot) {
-        if self.state().forced_merges.plan(snapshot) {
-            self.changed.send_replace(());
-        }
-    }
-
-    /// Has the segments merged down to `max_segments`, without their deleted documents, and waits
-    /// until that is done and no other merge is due. Returns `None` if the copy is closed or is no
-    /// longer the primary.
-    pub async fn force_merge(&self, max_segments: usize) -> Option<()> {
-        let mut changes = self.changed.subscribe();
-        let request = self.state().forced_merges.request(max_segments);
-        let _guard = ForcedMergeGuard(self, request);
-        self.wakeup.notify_one();
-        loop {
-            {
-                let state = self.state();
-                let latest = state.snapshots.latest.as_ref().filter(|_| state.is_primary)?;
-                if state.forced_merges.is_finished(request)
-                    && latest.snapshot.next_merge().is_none()
-                {
-                    return Some(());
-                }
-            }
-            changes.changed().await.ok()?;
-        }
-    }
-
-    /// Whether a search is waiting, or a primary has enough work to fill a segment.
+    /// Whether a search is waiting, or there is enough work to fill a segment.
     pub fn is_urgent(&self) -> bool {
         let state = self.state();
-        let is_large = state.work.needs_scan
-            || state.work.keys.len() >= crate::limits::SEARCH_SEGMENT_DOCUMENTS;
-        state.waiters > 0 || (state.is_primary && is_large)
+        state.waiters > 0
+            || state.needs_scan.is_some()
+            || state.changes.key_count() >= SEARCH_SEGMENT_DOCUMENTS
     }
 
     /// Waits for any change. Only the indexer may call this, since each change wakes one task.
@@ -407,72 +498,7 @@ impl Backlog {
         self.wakeup.clone()
     }
 
-    /// Waits for a snapshot that has reached `point` and uses the current mapping. Returns `None`
-    /// if the index is deleted first, or if the copy is closed or is no longer the primary.
-    pub async fn await_snapshot(
-        &self,
-        point: SeqNo,
-        may_lag: bool,
-    ) -> Option<Arc<PublishedSnapshot>> {
-        self.wait_for(|snapshots, mapping| snapshots.select(point, may_lag, mapping)).await
-    }
-
-    /// Like [`Self::await_snapshot`], for a snapshot that will not be searched. It may have part of
-    /// a transaction.
-    pub async fn await_indexed(&self, point: SeqNo) -> Option<Arc<PublishedSnapshot>> {
-        let point = point.max(self.state().work.point);
-        self.wait_for(|snapshots, mapping| snapshots.latest_at(point, mapping).cloned()).await
-    }
-
-    /// Waits until the index has reached `point`, and is nearly current. Each snapshot lacks the
-    /// writes that were made while it was built, so this waits for further ones while they get
-    /// quicker.
-    pub async fn catch_up(&self, point: SeqNo) -> Option<()> {
-        let mut previous = Duration::MAX;
-        loop {
-            let start = Instant::now();
-            self.await_indexed(point).await?;
-            let elapsed = start.elapsed();
-            if elapsed <= PRIMARY_INDEXING_DELAY || elapsed >= replace(&mut previous, elapsed) {
-                return Some(());
-            }
-        }
-    }
-
-    async fn wait_for(
-        &self,
-        select: impl Fn(&mut PublishedSnapshots, &Arc<Mapping>) -> Option<Arc<PublishedSnapshot>>,
-    ) -> Option<Arc<PublishedSnapshot>> {
-        // Subscribe before the first check, so that no publication is missed.
-        let mut changes = self.changed.subscribe();
-        let mut waiter = None;
-        loop {
-            let mapping = self.mapping()?;
-            {
-                let mut state = self.state();
-                if state.is_closed || !state.is_primary {
-                    return None;
-                }
-                if let Some(selected) = select(&mut state.snapshots, &mapping) {
-                    return Some(selected);
-                }
-                waiter.get_or_insert_with(|| {
-                    state.waiters += 1;
-                    WaiterGuard(self)
-                });
-            }
-
-            self.wakeup.notify_one();
-            changes.changed().await.ok()?;
-        }
-    }
-
-    fn fall_back_to_scan(&self, state: &mut State) {
-        (state.work.keys, state.work.needs_scan) = (VecDeque::new(), true);
-        self.shared.throttle.backlog_bytes.fetch_sub(std::mem::take(&mut state.bytes), Relaxed);
-    }
-
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.shared.client.counters().lock(&self.state, Counter::SearchLockWaits)
     }
 }

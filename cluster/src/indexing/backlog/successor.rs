@@ -27,14 +27,14 @@ impl Backlog {
 
     pub fn mapping_in(&self, catalog: &Catalog) -> Option<Arc<Mapping>> {
         match self.state().remap {
-            Some(remap) => catalog.remap_mapping(self.index, remap).cloned(),
-            None => catalog.mapping(self.index).cloned(),
+            Some(remap) => catalog.remap_mapping(self.partition.index, remap).cloned(),
+            None => catalog.mapping(self.partition.index).cloned(),
         }
     }
 
     pub fn build_mode(&self) -> BuildMode {
         let catalog = self.shared.client.catalog();
-        let remap = catalog.index(self.index).and_then(|index| index.remap.as_ref());
+        let remap = catalog.index(self.partition.index).and_then(|index| index.remap.as_ref());
         match (remap.map(|it| it.may_fail), self.is_successor()) {
             (Some(true), true) => BuildMode::Strict,
             (Some(false), false) => BuildMode::WithoutNewFields,
@@ -55,23 +55,27 @@ impl Backlog {
         self.state().successor.clone().filter(|it| it.state().remap == Some(remap))
     }
 
-    /// Creates the successor for a remap, unless this backlog is closed or has one.
+    /// Creates the successor for a remap, unless this backlog is closed, has one, or is a replica's.
     pub fn start_successor(&self, remap: u64) -> Option<Arc<Self>> {
         let mut state = self.state();
-        if state.is_closed || state.successor.is_some() {
+        // The catalog is read under the lock, so that `end_remap` cannot miss the successor.
+        if state.is_closed
+            || !state.is_primary
+            || state.successor.is_some()
+            || self.running_remap() != Some(remap)
+        {
             return None;
         }
 
-        let mut successor =
-            Self::new(self.index, state.work.source.clone(), state.work.point, self.shared.clone());
-        successor.segment_numbers = self.segment_numbers.clone();
+        let successor =
+            Self::new(self.partition, state.source.clone(), state.point, self.shared.clone());
         {
             let mut new = successor.state();
-            new.work.transactions = state.work.transactions;
+            new.point_transactions = state.point_transactions;
             new.horizon = state.horizon;
             new.transactions = state.transactions;
             new.term_history = state.term_history.clone();
-            new.is_primary = state.is_primary;
+
             new.remap = Some(remap);
         }
         Some(state.successor.insert(successor.into()).clone())
@@ -80,18 +84,27 @@ impl Backlog {
     /// If the successor's remap has ended, returns the backlog that must replace this one, if any.
     /// The other of the two is closed.
     pub fn end_remap(&self) -> Option<Arc<Self>> {
-        let catalog = self.shared.client.catalog();
-        let running = catalog.index(self.index).and_then(|index| Some(index.remap.as_ref()?.id));
+        let running = self.running_remap();
         let successor = self.state().successor.take_if(|it| it.state().remap != running)?;
         if successor.mapping().is_none() || successor.is_closed() {
             successor.close();
             return None;
         }
 
+        let progress = self.progress();
         self.close();
-        successor.state().remap = None;
+        {
+            let state = &mut *successor.state();
+            state.remap = None;
+            state.progress = progress;
+            successor.report_progress(state);
+        }
         successor.wakeup.notify_one();
         Some(successor)
+    }
+
+    fn running_remap(&self) -> Option<u64> {
+        Some(self.shared.client.catalog().index(self.partition.index)?.remap.as_ref()?.id)
     }
 
     /// Stops a successor, because a document does not fit its mapping.

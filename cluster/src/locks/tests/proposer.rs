@@ -31,7 +31,7 @@ impl Fixture {
     /// The client requests the lock `X`. If `is_held`, another owner holds it under token 1.
     fn requesting(is_held: bool, has_leader: bool) -> Self {
         let table = memory_table();
-        let env = Env::new((ME, Incarnation(1)), 0, Sizes::default(), table, Arc::default());
+        let env = Env::for_test((ME, Incarnation(1)), 0, Sizes::default(), table);
         let (service, proposer, proposals) =
             (TestService::default(), LeaseProposer::default(), Vec::new());
         let (client_alive, wait_alive) = (Arc::new(()), Arc::new(()));
@@ -47,7 +47,7 @@ impl Fixture {
         if is_held {
             fixture.service.apply(try_acquire("other: X"));
         }
-        fixture.proposer.submit(CallId(0), lease_call, &mut fixture.env);
+        fixture.proposer.submit(CallId(0), lease_call, &fixture.service.leases, &mut fixture.env);
         fixture.turn();
         fixture
     }

@@ -1,7 +1,5 @@
 //! Tests the Raft state and lock documents on a leader that is the only voter.
 
-use std::sync::Arc;
-
 use pawl_proto::limit_reached::Limit;
 use pawl_proto::operation::{Action, Ttl};
 use pawl_proto::rejection::Reason;
@@ -50,7 +48,7 @@ impl Leader {
         let mut log = RaftLog::default();
         log.replay(&Consensus::initial_record(ME, 1, 1, snapshot)).unwrap();
         let sizes = Sizes { total_lock_document_bytes, ..Sizes::default() };
-        let mut env = Env::new((ME, Incarnation(1)), 0, sizes, memory_table(), Arc::default());
+        let mut env = Env::for_test((ME, Incarnation(1)), 0, sizes, memory_table());
         let consensus = Consensus::open(log, &mut env).unwrap();
         let mut leader = Self {
             env,
@@ -85,7 +83,7 @@ impl Leader {
             env.is_tick = false;
             let effects = env.take_effects();
             for JournalJob { ticket, .. } in effects.disk.journal {
-                env.disk.on_event(&DiskEvent::Synced { ticket, size: Default::default() });
+                env.disk.on_event(&DiskEvent::Synced(ticket));
             }
             for (_, message) in effects.messages {
                 if let peer_message::Kind::ForwardReply(reply) = message {

@@ -1,7 +1,5 @@
 //! Tests which lease events a node keeps when it replays its Raft log.
 
-use std::sync::Arc;
-
 use pawl_proto::lease_request::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::*;
@@ -39,7 +37,7 @@ fn start(requests: Vec<(NodeId, u64, Action)>) -> Consensus {
     let mut log = RaftLog::default();
     log.replay(&record).unwrap();
     let table = memory_table();
-    let mut env = Env::new((ME, Incarnation(2)), 0, Sizes::default(), table, Arc::default());
+    let mut env = Env::for_test((ME, Incarnation(2)), 0, Sizes::default(), table);
     Consensus::open(log, &mut env).unwrap()
 }
 

@@ -1,8 +1,8 @@
 //! Sends local clients' operations to the node that can execute them, and retries through
 //! failovers.
 //!
-//! The node that receives a request from a client is its *coordinating node*. For each [`Batch`],
-//! the [`Coordinator`]:
+//! The node that receives a request from a client is its *coordinating node*. Each of its machines
+//! has a [`Coordinator`], which for each [`Batch`]:
 //!
 //! 1. Gives every operation a request number. With this node's id and incarnation, the number forms
 //!    a request id, which stays the same in every attempt.
@@ -34,7 +34,8 @@
 //!
 //! The reply to a write cannot be rejected, since the write has happened, and the reply to an
 //! update that returns its document can be large. To bound this memory, a batch with such updates
-//! must hold one of [`MAX_RETURNING_BATCHES`] slots while it is in flight.
+//! must hold one of a [limited](crate::limits::Sizes::returning_batches) number of slots while it
+//! is in flight.
 
 mod route;
 mod split;
@@ -48,17 +49,19 @@ use pawl_proto::{
 };
 use prost::Message;
 
+pub(super) use self::route::Routes;
 use self::route::route;
 use self::split::DividedBatch;
 use super::node_requests;
 use super::operation_counts::OperationCounts;
-use crate::consensus::Consensus;
 use crate::document;
 use crate::env::{
-    Batch, CallId, CopyCounts, Env, Reply, RequestDeadline, RequestFailure, ResendTimer, Target,
+    Batch, CallId, CopyCounts, Env, MemoryUsage, Reply, RequestDeadline, RequestFailure,
+    ResendTimer, Target,
 };
-use crate::limits::{MAX_OPEN_BATCHES, MAX_RETURNING_BATCHES};
-use crate::timing::Ticks;
+use crate::limits::MAX_OPEN_BATCHES;
+use crate::log::first_request_number;
+use crate::timing::{RESEND_INTERVAL, Ticks};
 
 /// A batch whose client has not had its reply yet.
 #[derive(Debug)]
@@ -78,7 +81,7 @@ struct OpenBatch {
     started_ms: Option<u64>,
 }
 
-/// A batch's progress towards one of the [`MAX_RETURNING_BATCHES`] slots.
+/// A batch's progress towards a slot.
 #[derive(Debug)]
 enum SlotState {
     /// No operation returns a written document.
@@ -138,28 +141,51 @@ impl OpenBatch {
     }
 }
 
-/// Tracks the open batches of this node's clients.
-#[derive(Debug, Default)]
+/// Tracks the open batches of this node's clients, for the partitions of one machine.
+#[derive(Debug)]
 pub(super) struct Coordinator {
     /// Keyed by partition, and by the request number of the first operation without an outcome.
     open: BTreeMap<(PartitionId, u64), OpenBatch>,
+    /// The size of `open`, as part of the node's total.
+    open_count: MemoryUsage,
     next_number: u64,
     /// The batches to examine in this turn.
     due: Vec<(PartitionId, u64)>,
     /// Counts the slots in use: each one is a clone of this `Arc`.
     slots: Arc<()>,
+    max_slots: usize,
     awaiting_slots: VecDeque<(PartitionId, u64)>,
     divided: BTreeMap<CallId, DividedBatch>,
     pub counts: OperationCounts,
 }
 
 impl Coordinator {
+    pub fn new(env: &Env) -> Self {
+        Self {
+            open: BTreeMap::new(),
+            open_count: env.budgets.open_batches.register(),
+            next_number: first_request_number(env.machine.0),
+            due: Vec::new(),
+            slots: Arc::default(),
+            max_slots: env.sizes.returning_batches.div_ceil(env.layout.data_machine_count()),
+            awaiting_slots: VecDeque::new(),
+            divided: BTreeMap::new(),
+            counts: OperationCounts::default(),
+        }
+    }
+
+    /// Whether a batch is waiting for [`Self::advance`].
+    pub fn has_work(&self) -> bool {
+        !self.due.is_empty()
+    }
+
     pub fn submit(&mut self, call: CallId, batch: Batch, deadline: Ticks, env: &mut Env) {
         let key = (batch.partition, self.next_number);
         self.next_number += batch.operations.len().max(1) as u64;
 
         let open = OpenBatch::new(call, batch, RequestDeadline::new(deadline));
-        if self.open.len() >= MAX_OPEN_BATCHES {
+        let open_elsewhere = self.open_count.total() - self.open_count.bytes();
+        if open_elsewhere + self.open.len() >= MAX_OPEN_BATCHES {
             return self.finish(open, Some(RequestFailure::Overloaded), env);
         }
         self.open.insert(key, open);
@@ -237,19 +263,19 @@ impl Coordinator {
 
     /// Sends the batches that are due, and fails those that cannot continue. `has_changed` says
     /// whether the catalog or a peer has changed since the last call, which may change any route.
-    pub fn advance(&mut self, consensus: &Consensus, has_changed: bool, env: &mut Env) {
-        if has_changed {
-            self.counts.forget_deleted_indices(&consensus.state.catalog);
+    pub fn advance(&mut self, routes: &Routes<'_>, has_changed: bool, env: &mut Env) {
+        if env.is_tick && env.now.is_multiple_of(RESEND_INTERVAL) {
+            self.counts.forget_deleted_indices(routes.catalog);
         }
         if has_changed || env.is_tick {
             self.due = self.open.keys().copied().collect();
         }
-        self.divide_batches_of_split_shards(&consensus.state.catalog, env);
+        self.divide_batches_of_split_shards(routes.catalog, env);
 
         // A batch that fails or loses its route frees its slot, which can make another batch due.
         loop {
             for key in std::mem::take(&mut self.due) {
-                if let Err(failure) = self.send_if_due(key, consensus, env)
+                if let Err(failure) = self.send_if_due(key, routes, env)
                     && let Some(open) = self.open.remove(&key)
                 {
                     self.finish(open, Some(failure), env);
@@ -257,13 +283,13 @@ impl Coordinator {
             }
             self.grant_slots();
             if self.due.is_empty() {
-                return;
+                return self.open_count.set(self.open.len());
             }
         }
     }
 
     fn grant_slots(&mut self) {
-        while Arc::strong_count(&self.slots) <= MAX_RETURNING_BATCHES
+        while Arc::strong_count(&self.slots) <= self.max_slots
             && let Some(key) = self.awaiting_slots.pop_front()
         {
             if let Some(open) = self.open.get_mut(&key) {
@@ -277,7 +303,7 @@ impl Coordinator {
     fn send_if_due(
         &mut self,
         (partition, number): (PartitionId, u64),
-        consensus: &Consensus,
+        routes: &Routes<'_>,
         env: &mut Env,
     ) -> Result<(), RequestFailure> {
         // The partition keeps every outcome from `oldest_open` onwards. Long reads are left out.
@@ -289,7 +315,7 @@ impl Coordinator {
 
         let Some(open) = self.open.get_mut(&(partition, number)) else { return Ok(()) };
         open.started_ms.get_or_insert(env.wall_ms);
-        if consensus.state.catalog.index(partition.index).is_none()
+        if routes.catalog.index(partition.index).is_none()
             && node_requests::as_node_request(&open.batch.operations).is_none()
         {
             return Err(open.unknown_if_write_sent(RequestFailure::NoIndex));
@@ -305,7 +331,7 @@ impl Coordinator {
             .check_capacity(returns_written)
             .map_err(|it| open.unknown_if_write_sent(it))?;
 
-        let route = route(open, consensus, env);
+        let route = route(open, routes, env);
         if let Err(failure @ (RequestFailure::SearchContextLost | RequestFailure::ShardSplit)) =
             route
         {
@@ -374,9 +400,10 @@ mod tests {
     #[test]
     fn only_a_reply_from_the_latest_term_tried_is_accepted() {
         let (me, primary, table) = (NodeId(1), NodeId(2), memory_table());
-        let mut env = Env::new((me, Incarnation(1)), 0, Sizes::default(), table, Arc::default());
+        let mut env = Env::for_test((me, Incarnation(1)), 0, Sizes::default(), table);
         let (partition, operations) = (PartitionId::default(), vec![Operation::default()]);
-        let mut coordinator = Coordinator::default();
+        let mut coordinator = Coordinator::new(&env);
+        let number = coordinator.next_number;
         let batch = Batch {
             partition,
             operations,
@@ -386,14 +413,14 @@ mod tests {
             opaque_id: None,
         };
         coordinator.submit(CallId(1), batch, Ticks(10), &mut env);
-        let open = coordinator.open.get_mut(&(partition, 0)).unwrap();
+        let open = coordinator.open.get_mut(&(partition, number)).unwrap();
         open.resend.record_send(Target { node: primary, term: Term(2) }, env.now);
         for (term, replies) in [(Term(1), 0), (Term(2), 1)] {
             let reply = ForwardReply {
                 partition,
                 term,
                 incarnation: Incarnation(1),
-                number: 0,
+                number,
                 outcomes: vec![Outcome::default()],
             };
             coordinator.on_forward_reply(primary, reply, &mut env);

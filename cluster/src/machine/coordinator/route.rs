@@ -5,17 +5,25 @@ use pawl_proto::{NodeId, Placement, ShardConfig, Term};
 use rand::seq::IndexedRandom;
 
 use super::OpenBatch;
-use crate::consensus::Consensus;
 use crate::env::{CopyCounts, Env, RequestFailure, ServedBy, Target};
 use crate::metadata::Catalog;
+
+/// What a coordinator routes by.
+pub(in crate::machine) struct Routes<'a> {
+    pub catalog: &'a Catalog,
+    /// The Raft leader and the number of voters. Only lock documents need them, so only the control
+    /// machine supplies them.
+    pub leader: Option<Target>,
+    pub voters: usize,
+}
 
 /// Chooses the current receiver of a batch, and the mode in which it should execute the batch.
 pub(super) fn route(
     open: &OpenBatch,
-    consensus: &Consensus,
+    routes: &Routes<'_>,
     env: &mut Env,
 ) -> Result<(Target, Mode, CopyCounts), RequestFailure> {
-    let catalog = &consensus.state.catalog;
+    let catalog = routes.catalog;
     let batch = &open.batch;
 
     // A search context exists on one node only, so there is no failover to wait for.
@@ -33,10 +41,10 @@ pub(super) fn route(
     let (Some(index), Some(shard)) =
         (catalog.index(batch.partition.index), catalog.shard(batch.partition))
     else {
-        let leader = consensus.live_leader(&env.peers).ok_or(RequestFailure::NoLeader)?;
+        let leader = routes.leader.ok_or(RequestFailure::NoLeader)?;
         let members = catalog.members.keys();
         open.check_active_copies(members.filter(|member| !env.peers.is_down(**member)).count())?;
-        let total = consensus.voter_count();
+        let total = routes.voters;
         return Ok((leader, Mode::Safe, CopyCounts { total, successful: total / 2 + 1 }));
     };
 

@@ -69,6 +69,8 @@ pub struct LeaseStats {
     pub leases: usize,
     /// The number of occupied queue positions.
     pub waiters: usize,
+    /// The memory that both are charged.
+    pub bytes: usize,
     /// The highest fencing token issued so far.
     pub last_token: FencingToken,
 }

@@ -201,6 +201,7 @@ impl LeaseTable {
         LeaseStats {
             leases: self.leases.len(),
             waiters: self.waiters.len(),
+            bytes: self.bytes,
             last_token: self.last_token,
         }
     }

@@ -12,11 +12,11 @@ use pawl_proto::{Entry, Operation};
 use super::{Executor, StopReason};
 use crate::counters::Counter;
 use crate::document::{self, PartitionKind, STEPS_PER_OPERATION, expiry};
-use crate::env::Env;
+use crate::env::{Env, PendingRead};
 use crate::limits::MAX_EXPIRED_DOCUMENTS_PER_TICK;
 use crate::log::Overlay;
 use crate::partition::{ExecContext, TurnBudget};
-use crate::storage::{self, key};
+use crate::storage::{self, StorageError, key};
 
 impl Executor {
     /// Deletes the overdue documents that an operation names. Returns why the operation must wait,
@@ -73,7 +73,7 @@ impl Executor {
     ) -> storage::Result<()> {
         // Clients may write documents with a ttl faster than the budget would delete them. So each
         // such write pays for one more delete.
-        let paid = self.expirer.take_added();
+        let paid = self.expirer.added();
 
         // The shards of an index share one budget, because a node also applies the deletes of its
         // replicas.
@@ -83,6 +83,7 @@ impl Executor {
             MAX_EXPIRED_DOCUMENTS_PER_TICK.saturating_sub(turn_budget.expired_documents);
         let limit = paid + shard_share.min(node_rest);
         if limit == 0 || !self.may_expire(context, env) {
+            self.expirer.spend_added(paid);
             return Ok(());
         }
 
@@ -90,14 +91,27 @@ impl Executor {
         let overdue =
             self.expirer.take_overdue(&mut overlay, env.time_bounds.earliest_ms, limit)?;
         turn_budget.expired_documents += overdue.len().saturating_sub(paid);
-        for item in overdue {
-            match storage::catch_damage(self.expiry_entry(&item.row, context, env))? {
+        let mut items = overdue.into_iter().enumerate();
+        while let Some((position, item)) = items.next() {
+            match self.expiry_entry(&item.row, context, env) {
                 Ok(Some(entry)) if !self.holds.contains(&item.row) => {
                     self.append_expiry(entry, context, env)?;
                 }
-                _ => self.expirer.put_back(item),
+                Ok(_) | Err(StorageError::Damaged(_)) => self.expirer.put_back(item),
+                Err(StorageError::NotInMemory(mut read)) => {
+                    // The blocks of the documents that are done need not stay in memory.
+                    if position > 0 {
+                        self.reads.expiry = PendingRead::default();
+                    }
+                    self.expirer.spend_added(position);
+                    self.expirer.put_back(item);
+                    read.add_keys(items.map(|(_, item)| item.row));
+                    return Err(StorageError::NotInMemory(read));
+                }
+                Err(error) => return Err(error),
             }
         }
+        self.expirer.spend_added(paid);
         Ok(())
     }
 

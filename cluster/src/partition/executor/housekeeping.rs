@@ -26,10 +26,13 @@ impl Executor {
         }
         self.holds.query_if_orphaned(context.partition, context.catalog, env);
 
-        if context.is_sealed() {
+        if context.is_sealed() || !self.retention.is_running() {
             return Ok(());
         }
-        if let Some(start) = self.feed.trim(context, &self.retention, env.now)? {
+        if !self.reads.feed.is_waiting()
+            && let trimmed = self.feed.trim(context, &self.retention, env.now)
+            && let Some(Some(start)) = self.reads.feed.complete(trimmed, context.partition, env)?
+        {
             env.counters.increment(Counter::FeedTrims);
             self.append_feed_start(start, context, env)?;
         }
@@ -38,8 +41,15 @@ impl Executor {
         if !context.has_room_for_cleanup() || context.backlog.is_node_exhausted() {
             return Ok(());
         }
-        self.purge(context, env)?;
-        self.expire_oldest(context, turn_budget, env)
+        if !self.reads.purge.is_waiting() {
+            let purged = self.purge(context, env);
+            self.reads.purge.complete(purged, context.partition, env)?;
+        }
+        if !self.reads.expiry.is_waiting() {
+            let expired = self.expire_oldest(context, turn_budget, env);
+            self.reads.expiry.complete(expired, context.partition, env)?;
+        }
+        Ok(())
     }
 
     /// Turns the change feed on or off, if the settings have changed. That waits for the end of a

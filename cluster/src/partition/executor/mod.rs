@@ -55,10 +55,10 @@ use super::visibility::SearchVisibility;
 use super::{DiskSpace, ExecContext, PartitionProgress, TurnBudget};
 use crate::counters::Counter;
 use crate::document::{self, ExecResult, Initiator, STEPS_PER_OPERATION, ScriptInputs};
-use crate::env::{Env, MemoryBudgets, MemoryUsage, ShardSearch};
-use crate::limits::{MAX_PENDING_REPLY_BYTES, MAX_QUEUED_READ_BYTES, MAX_STEPS_PER_TURN};
+use crate::env::{Env, MemoryUsage, PendingRead, ShardSearch};
+use crate::limits::MAX_STEPS_PER_TURN;
 use crate::log::{AppliedState, ClientSessions, Log, Overlay, transactions};
-use crate::storage::{self, PurgeItem};
+use crate::storage::{self, PurgeItem, StorageError};
 use crate::timing::{BACKUP_LOG_RETENTION, Ticks};
 
 /// Why a job has stopped running.
@@ -73,6 +73,18 @@ enum StopReason {
     NeedsFields(Vec<InferredField>),
     /// The job's next operation needs a document that is held for transactions.
     Held,
+    /// The job's next operation needs rows that a worker is reading from the disk.
+    Prefetching,
+}
+
+/// The reads of the table that an executor makes on its own behalf.
+#[derive(Debug, Default)]
+struct OwnReads {
+    retention: PendingRead,
+    hold: PendingRead,
+    feed: PendingRead,
+    purge: PendingRead,
+    expiry: PendingRead,
 }
 
 /// Queues batches, executes their operations, and holds the replies until they are safe.
@@ -84,6 +96,8 @@ pub(crate) struct Executor {
     read_queue: VecDeque<BatchJob>,
     write_queue: VecDeque<BatchJob>,
     awaiting_fields: AwaitingFields,
+    prefetching: Vec<BatchJob>,
+    reads: OwnReads,
     holds: Holds,
     gate: SnapshotGate,
     /// The last batch of transactions in the log.
@@ -107,7 +121,7 @@ pub(crate) struct Executor {
 impl Executor {
     /// Creates an executor for a new term. It inherits the outcomes, the hold and the retention
     /// clock from the applied state and from the entries that follow it.
-    pub fn new(applied_state: &AppliedState, log: &Log, budgets: &MemoryBudgets) -> Self {
+    pub fn new(applied_state: &AppliedState, log: &Log, env: &Env) -> Self {
         let mut sessions = applied_state.sessions.clone();
         let mut state = applied_state.transactions.clone();
         let mut gate = SnapshotGate::default();
@@ -128,13 +142,15 @@ impl Executor {
             read_queue: VecDeque::new(),
             write_queue: VecDeque::new(),
             awaiting_fields: AwaitingFields::default(),
+            prefetching: Vec::new(),
+            reads: OwnReads::default(),
             holds,
             gate,
             last_batch: state.progress.last_batch,
             queued_ids: BTreeSet::new(),
-            read_queue_usage: budgets.queued_reads.register(),
-            write_queue_usage: budgets.queued_writes.register(),
-            pending_replies: PendingReplies::new(budgets.pending_replies.register()),
+            read_queue_usage: env.budgets.queued_reads.register(),
+            write_queue_usage: env.budgets.queued_writes.register(),
+            pending_replies: PendingReplies::new(env),
             awaits_release: false,
             sweeper: Sweeper::default(),
             expirer: Expirer::default(),
@@ -161,12 +177,12 @@ impl Executor {
         if job.needs_log() {
             self.write_queue_usage.add(bytes);
             self.write_queue.push_back(job);
-        } else if self.read_queue_usage.admits(bytes, MAX_QUEUED_READ_BYTES) {
+        } else if self.read_queue_usage.admits(bytes, env.sizes.queued_read_bytes) {
             self.read_queue_usage.add(bytes);
             self.read_queue.push_back(job);
         } else {
             self.queued_ids.remove(&job.id());
-            shed(&job, limit_reached(Limit::QueuedReads, MAX_QUEUED_READ_BYTES), env);
+            shed(&job, limit_reached(Limit::QueuedReads, env.sizes.queued_read_bytes), env);
         }
     }
 
@@ -179,13 +195,17 @@ impl Executor {
         env: &mut Env,
     ) -> storage::Result<()> {
         self.awaits_release = false;
-        let queues = sweeper::purged_queues(&context.index.settings);
-        self.retention.start(queues, &mut Overlay::new(context.log, context.rows), env)?;
+        if !self.start_retention_clock(context, env)? {
+            return Ok(());
+        }
 
         // Jobs that have waited resume first, in their original order.
         for job in self.awaiting_fields.take_ready(context.index, env.now).into_iter().rev() {
             self.write_queue.push_front(job);
         }
+        let prefetched: Vec<_> =
+            self.prefetching.extract_if(.., |it| !it.awaits_prefetch()).collect();
+        prefetched.into_iter().rev().for_each(|job| self.resume(job));
         self.end_hold(context, env)?;
         self.switch_feed(context, env)?;
 
@@ -193,6 +213,7 @@ impl Executor {
             match self.run_job(&mut job, context, &mut turn_budget.read_steps, env)? {
                 StopReason::Finished => self.remove_job(&job),
                 StopReason::Held => self.wait_for_hold(job, env),
+                StopReason::Prefetching => self.prefetching.push(job),
                 StopReason::Yielded => {
                     self.read_queue.push_front(job);
                     break;
@@ -204,12 +225,13 @@ impl Executor {
         loop {
             // A new hold goes before the queued writes, so that they cannot starve transactions.
             self.begin_hold(context, &mut turn_budget.write_steps, env)?;
-            let Some(mut job) = self.write_queue.pop_front_if(|_| context.has_room()) else {
+            let Some(mut job) = self.write_queue.pop_front_if(|job| context.accepts(job)) else {
                 break;
             };
             match self.run_job(&mut job, context, &mut turn_budget.write_steps, env)? {
                 StopReason::Finished => self.remove_job(&job),
                 StopReason::Held => self.wait_for_hold(job, env),
+                StopReason::Prefetching => self.prefetching.push(job),
                 StopReason::Yielded => {
                     self.write_queue.push_front(job);
                     break;
@@ -222,6 +244,27 @@ impl Executor {
 
         self.awaiting_fields.propose(context.index, env);
         Ok(())
+    }
+
+    /// Returns whether the clock is running. Nothing can be executed until it is.
+    fn start_retention_clock(
+        &mut self,
+        context: &ExecContext<'_>,
+        env: &mut Env,
+    ) -> storage::Result<bool> {
+        if !self.retention.is_running() && !self.reads.retention.is_waiting() {
+            let queues = sweeper::purged_queues(&context.index.settings);
+            let started =
+                self.retention.start(queues, &mut Overlay::new(context.log, context.rows), env);
+            self.reads.retention.complete(started, context.partition, env)?;
+        }
+        Ok(self.retention.is_running())
+    }
+
+    /// Puts a job that has waited at the front of its queue.
+    fn resume(&mut self, job: BatchJob) {
+        let queue = if job.needs_log() { &mut self.write_queue } else { &mut self.read_queue };
+        queue.push_front(job);
     }
 
     /// Forgets a job that has left its queue for good.
@@ -341,18 +384,21 @@ impl Executor {
             if job.needs_log() && self.awaiting_fields.blocks(job.next_operation()) {
                 return Ok(StopReason::NeedsFields(Vec::new()));
             }
-            if !job.overloaded
-                && let Some(reason) =
-                    self.expire_before(job.next_operation(), context, steps, env)?
-            {
-                return Ok(reason);
-            }
-            match storage::catch_damage(self.execute_next(job, context, steps, env))? {
-                Ok(fields) if fields.is_empty() => {}
-                Ok(fields) => return Ok(StopReason::NeedsFields(fields)),
+            match self.run_operation(job, context, steps, env) {
+                Ok(None) => {}
+                Ok(Some(reason)) => return Ok(reason),
                 // A row is being repaired. The reply ends before this operation, and the
                 // coordinator resends the rest.
-                Err(_) => break,
+                Err(StorageError::Damaged(_)) => break,
+                Err(StorageError::NotInMemory(read)) => {
+                    let has_started = job.prefetch(read, env);
+                    return Ok(if has_started {
+                        StopReason::Prefetching
+                    } else {
+                        StopReason::Yielded
+                    });
+                }
+                Err(error) => return Err(error),
             }
         }
         if job.outcomes.is_empty() {
@@ -386,6 +432,23 @@ impl Executor {
         Ok(StopReason::Finished)
     }
 
+    /// Runs the job's next operation, or returns why it must wait.
+    fn run_operation(
+        &mut self,
+        job: &mut BatchJob,
+        context: &mut ExecContext<'_>,
+        steps: &mut u64,
+        env: &mut Env,
+    ) -> storage::Result<Option<StopReason>> {
+        if !job.overloaded
+            && let Some(reason) = self.expire_before(job.next_operation(), context, steps, env)?
+        {
+            return Ok(Some(reason));
+        }
+        let fields = self.execute_next(job, context, steps, env)?;
+        Ok((!fields.is_empty()).then_some(StopReason::NeedsFields(fields)))
+    }
+
     /// Holds a reply until `condition` is met, or sheds the job if there is no memory for the
     /// reply.
     fn hold_reply(
@@ -400,7 +463,7 @@ impl Executor {
             self.pending_replies
                 .push(PendingReply { payload, bytes, held_since: env.now }, condition);
         } else {
-            shed(job, limit_reached(Limit::PendingReplies, MAX_PENDING_REPLY_BYTES), env);
+            shed(job, limit_reached(Limit::PendingReplies, env.sizes.pending_reply_bytes), env);
         }
     }
 

@@ -13,7 +13,7 @@ use crate::limits::MAX_TRANSACTION_BATCH_ITEMS;
 use crate::partition::ExecContext;
 use crate::partition::job::BatchJob;
 use crate::partition::pending_replies::{PendingPayload, PendingReply, ReleaseCondition};
-use crate::storage;
+use crate::storage::{self, StorageError};
 
 impl Executor {
     /// Accepts a request from the sequencer, which must be addressed to this executor's term.
@@ -58,6 +58,24 @@ impl Executor {
     /// Begins the hold that the sequencer has asked for, if any, unless jobs that waited for the
     /// previous one have yet to run. A repeated request only gets the rows again.
     pub(super) fn begin_hold(
+        &mut self,
+        context: &mut ExecContext<'_>,
+        steps: &mut u64,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        if self.reads.hold.is_waiting() {
+            return Ok(());
+        }
+        let mut result = self.try_begin_hold(context, steps, env);
+        if let Err(StorageError::NotInMemory(read)) = &mut result {
+            let request = self.holds.pending.iter().flat_map(|it| &it.request.hold);
+            read.add_keys(request.flat_map(|it| &it.rows).map(|row| row.key.clone()));
+        }
+        self.reads.hold.complete(result, context.partition, env).map(drop)
+    }
+
+    /// If this fails after the hold is logged, the next attempt continues like a repeated request.
+    fn try_begin_hold(
         &mut self,
         context: &mut ExecContext<'_>,
         steps: &mut u64,
@@ -112,6 +130,7 @@ impl Executor {
         let is_within_share = self.holds.backlog_bytes() < context.max_backlog_bytes().div_ceil(2);
         !context.backlog.is_node_exhausted()
             && !context.is_sealed()
+            && context.log.backlog_bytes() < context.index_allowance.hold_bytes
             && (context.has_room() || is_within_share)
     }
 

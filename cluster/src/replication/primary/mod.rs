@@ -43,7 +43,7 @@ use crate::document::PartitionKind;
 use crate::env::{Env, MemoryAllowance};
 use crate::log::term_history;
 use crate::metadata::Catalog;
-use crate::partition::{DiskSpace, ExecContext, LeadershipRounds, TurnBudget};
+use crate::partition::{DiskSpace, ExecContext, IndexThrottle, LeadershipRounds, TurnBudget};
 use crate::storage::{self, Store};
 use crate::timing::Ticks;
 
@@ -60,6 +60,7 @@ pub(super) struct Primary {
     /// Every other copy of the shard, whether in sync or not.
     replicas: Vec<ReplicaProgress>,
     in_sync_tracker: InSyncTracker,
+    index_throttle: IndexThrottle,
 }
 
 impl Primary {
@@ -96,6 +97,7 @@ impl Primary {
             rounds: LeadershipRounds::default(),
             replicas: Vec::new(),
             in_sync_tracker: InSyncTracker::new(gap),
+            index_throttle: IndexThrottle::new(copy.index_progress.clone(), env),
         }
     }
 
@@ -215,20 +217,22 @@ impl Primary {
             index,
             mapping,
             log: &mut copy.log,
-            rows: &Store::new(&table, copy.header.store),
+            rows: &Store::non_blocking(&table, copy.header.store),
             applied_feed: copy.applied_state.feed,
             rounds: &mut self.rounds,
             term: copy.header.term,
             kind: PartitionKind::Shard,
             disk_space: if is_full { DiskSpace::Full } else { DiskSpace::Available },
             backlog,
+            index_allowance: self.index_throttle.allowance(env),
             quota: None,
         };
 
         self.service.run(&mut context, turn_budget, env)?;
+        self.index_throttle.update(context.log.backlog_bytes(), context.index_allowance, env);
         let apply_limit = match &mut self.service {
             Service::Documents(executor) => {
-                executor.apply_limit(copy.applied_state.applied, !context.has_room(), env.now)
+                executor.apply_limit(copy.applied_state.applied, context.is_log_full(), env.now)
             }
             Service::Sequencer(_) => None,
         };

@@ -23,11 +23,10 @@ impl Service {
     pub(super) fn new(copy: &ShardCopy, env: &Env) -> Self {
         let ShardCopy { header, applied_state, log, .. } = copy;
         if header.partition.index == PartitionId::SEQUENCER.index {
-            let sequencer =
-                Sequencer::new(header.partition, header.term, applied_state, log, &env.budgets);
+            let sequencer = Sequencer::new(header.partition, header.term, applied_state, log, env);
             Self::Sequencer(sequencer.into())
         } else {
-            Self::Documents(Executor::new(applied_state, log, &env.budgets).into())
+            Self::Documents(Executor::new(applied_state, log, env).into())
         }
     }
 

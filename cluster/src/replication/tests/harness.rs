@@ -14,13 +14,14 @@ use prost::Message;
 
 pub use pawl_proto::copy_fault::Kind as Fault;
 
-use crate::env::{Env, SearchEvent};
+use crate::env::{Env, MachineMessage, SearchEvent};
 use crate::limits::Sizes;
 use crate::metadata::{Catalog, MetaState};
 use crate::replication::local_shards::LocalShards;
 use crate::replication::recovered::RecoveredState;
 use crate::storage::{
-    DiskEvent, JournalJob, MemoryDirectory, RowReader, Store, StoreWrite, Table, TableJob, key,
+    DiskEvent, JournalJob, MemoryDirectory, RowReader, Store, StoreOwners, StoreWrite, Table,
+    TableJob, key,
 };
 use crate::timing::Ticks;
 
@@ -44,6 +45,7 @@ pub struct TestNode {
     /// While this is set, writes to the table wait in `stalled_writes`.
     pub is_table_stalled: bool,
     stalled_writes: Vec<TableJob>,
+    owners: StoreOwners,
     /// What the node has sent to its search service.
     pub search_events: Vec<SearchEvent>,
 }
@@ -79,15 +81,17 @@ pub fn placement(node: usize) -> Placement {
 fn new_env(node: usize, incarnation: u64, table: Arc<Table>) -> Env {
     // Every row is a chunk of its own, and every entry a batch.
     let sizes = Sizes { apply_batch_bytes: 1, entry_batch_bytes: 1, ..Sizes::default() };
-    let mut env = Env::new(
-        (placement(node).node, Incarnation(incarnation)),
-        incarnation,
-        sizes,
-        table,
-        Arc::default(),
-    );
+    let mut env =
+        Env::for_test((placement(node).node, Incarnation(incarnation)), incarnation, sizes, table);
     env.peers.track([A, B, C].into_iter().map(|node| placement(node).node).zip(["a", "b", "c"]));
     env
+}
+
+/// Returns the owners of a table whose orphans count as removed.
+fn new_owners(directory: &Arc<MemoryDirectory>) -> StoreOwners {
+    let mut owners = StoreOwners::new(&directory.table()).unwrap();
+    owners.take_orphans();
+    owners
 }
 
 impl TestCluster {
@@ -128,6 +132,7 @@ impl TestCluster {
         state.restore(&snapshot.encode_to_vec()).unwrap();
         let node = |(node, directory): (usize, Arc<MemoryDirectory>)| TestNode {
             env: new_env(node, 1, directory.table()),
+            owners: new_owners(&directory),
             directory,
             shards: LocalShards::default(),
             catalog: state.catalog.clone(),
@@ -365,7 +370,7 @@ impl TestCluster {
     pub fn submit_request(&mut self, node: usize, attempt: ForwardRequest) {
         self.replies.remove(&attempt.number);
         let TestNode { env, shards, .. } = &mut self.nodes[node];
-        shards.on_forward_request(attempt, env).unwrap();
+        shards.on_forward_request(attempt, env);
     }
 
     pub fn outcomes(&self, request: &ForwardRequest) -> Option<&[Outcome]> {
@@ -453,7 +458,7 @@ impl TestCluster {
             Kind::RowChunk(it) => shards.on_row_chunk(it, env),
             Kind::LogQuery(it) => shards.on_log_query(placement(from).node, it, env),
             Kind::LogReport(it) => shards.on_log_report(it),
-            Kind::RowRequest(it) => shards.on_row_request(placement(from).node, it, env).unwrap(),
+            Kind::RowRequest(it) => shards.on_row_request(placement(from).node, it),
             Kind::RowReply(it) => shards.on_row_reply(it, env),
             other => panic!("a shard sent {other:?}"),
         }
@@ -470,6 +475,7 @@ impl TestCluster {
             is_disk_stalled,
             is_table_stalled,
             stalled_writes,
+            owners,
             search_events,
             ..
         } = &mut self.nodes[number];
@@ -500,14 +506,29 @@ impl TestCluster {
 
         unsynced.extend(effects.disk.journal);
         let syncs: Vec<_> = unsynced.extract_if(.., |_| !*is_disk_stalled).collect();
-        let is_busy = !syncs.is_empty() || !effects.disk.table.is_empty();
+        let is_busy = !syncs.is_empty()
+            || !effects.disk.table.is_empty()
+            || !effects.disk.prefetches.is_empty()
+            || !effects.machine_messages.is_empty();
+        for job in effects.disk.prefetches {
+            let partition = job.partition;
+            job.run().unwrap();
+            env.disk.on_event(&DiskEvent::Prefetched(partition));
+            shards.activate(partition);
+        }
+        for (_, message) in effects.machine_messages {
+            let MachineMessage::ChildCopy(child) = message else {
+                panic!("a shard sent {message:?}")
+            };
+            shards.on_child_copy(child, catalog, env).unwrap();
+        }
         for JournalJob { ticket, records, .. } in syncs {
             journal.extend(records);
-            env.disk.on_event(&DiskEvent::Synced { ticket, size: Default::default() });
+            env.disk.on_event(&DiskEvent::Synced(ticket));
         }
         for job in std::mem::take(stalled_writes).into_iter().chain(effects.disk.table) {
             match job {
-                TableJob::Write(..) | TableJob::Sync(_) if *is_table_stalled => {
+                TableJob::Write(..) | TableJob::Flush(_) if *is_table_stalled => {
                     stalled_writes.push(job)
                 }
                 TableJob::DiscardRows(store, keys) => {
@@ -519,15 +540,24 @@ impl TestCluster {
                     }
                     env.disk.on_event(&DiskEvent::Written(ticket));
                 }
-                TableJob::Sync(ticket) => {
+                TableJob::Flush(ticket) => {
                     block_on(env.table.flush()).unwrap();
-                    env.disk.on_event(&DiskEvent::Written(ticket));
+                    env.disk.on_event(&DiskEvent::Flushed(ticket));
                 }
                 TableJob::Repair { store, key, value } => {
                     Store::new(&env.table, store).repair(&key, value).unwrap()
                 }
-                TableJob::Discard(ranges) => block_on(env.table.discard(&ranges)).unwrap(),
-                TableJob::Purge(store) => block_on(Store::purge(&env.table, &[store])).unwrap(),
+                TableJob::Claim(store) => owners.claim(store),
+                TableJob::RepairTable => block_on(owners.repair_table(&env.table)).unwrap(),
+                TableJob::RemoveOrphans => unreachable!("only the control machine asks for this"),
+                TableJob::Create(store) => {
+                    block_on(Store::purge(&env.table, &[store])).unwrap();
+                    owners.claim(store);
+                }
+                TableJob::Purge(store) => {
+                    block_on(Store::purge(&env.table, &[store])).unwrap();
+                    owners.release(store);
+                }
             }
         }
         is_busy

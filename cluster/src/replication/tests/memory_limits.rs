@@ -116,6 +116,7 @@ fn writes_past_the_node_queue_limit_are_rejected_and_an_empty_queue_accepts_one(
 fn a_stuck_shard_bounds_its_pending_replies_and_then_its_queued_reads() {
     const MIB: usize = 1 << 20;
     let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.nodes[A].env.sizes.pending_reply_bytes = 128 * MIB;
     cluster.send(A, vec![put_bytes("x", MIB)]);
     cluster.cut_link(A, C);
     let reads: Vec<_> = (0..200).map(|_| cluster.send(A, vec![get("x")])).collect();

@@ -53,7 +53,7 @@ fn each_copy_repairs_its_own_damaged_row_from_the_others() {
         damage(&cluster, node, id);
         assert_eq!(cluster.read_local(node, id), "");
     }
-    cluster.run_ticks(2);
+    cluster.run_ticks(3);
     for node in [A, B, C] {
         assert_eq!(["x", "y", "z"].map(|id| cluster.read_local(node, id)), ["found 1"; 3]);
         assert_eq!(cluster.fault(node), None);
@@ -67,7 +67,7 @@ fn a_reply_ends_before_a_row_that_is_being_repaired() {
     damage(&cluster, A, "y");
     let request = cluster.send(A, vec![put("x"), put("y"), put("x")]);
     assert_eq!(cluster.reply_to(&request), "wrote 2");
-    cluster.run_ticks(1);
+    cluster.run_ticks(2);
     cluster.retry(A, &request);
     assert_eq!(cluster.reply_to(&request), "wrote 2, wrote 2, wrote 3");
 }
@@ -226,7 +226,8 @@ fn a_copy_with_an_unreadable_range_leaves_the_in_sync_set_before_it_is_rebuilt()
         (cluster.fault(C), cluster.read_local(C, "x"), count(&cluster, Counter::CopiesRebuilt)),
         (None, "found 1".into(), [0, 0, 1])
     );
-    cluster.run_ticks(20);
+    cluster.nodes[C].env.disk.queue_table_job(crate::storage::TableJob::RepairTable);
+    cluster.run_ticks(1);
     assert!(
         !cluster.nodes[C].env.table.has_damage(),
         "no unreadable range is left between the stores"

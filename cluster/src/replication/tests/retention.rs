@@ -55,6 +55,8 @@ fn the_next_primary_resumes_the_retention_clock() {
     cluster.checkpoint(B);
     cluster.promote(B);
     cluster.skip_time(GC_DELETES / 2 + SECOND);
+    // The purge queue is on disk, so the first tick only prefetches it.
+    cluster.run_ticks(1);
     assert_eq!(
         [cluster.execute(B, put("a")), cluster.execute(B, put("b"))],
         ["wrote 1", "wrote 2"]

@@ -21,7 +21,7 @@
 //!
 //! A checkpoint lets the journal remove its old segments:
 //!
-//! 1. The state machine starts a new segment, which begins with all the state that is still needed
+//! 1. The state machines start a new segment, and repeat in it all the state that is still needed
 //!    from the earlier ones, except for the table's rows and Raft's snapshot. Those two are large,
 //!    and are written in the background so that no commit waits for them.
 //! 2. The table is flushed.

@@ -6,7 +6,7 @@
 //! ```
 //!
 //! The rows are divided into *sections*. Each has one key block and its own value blocks. The index
-//! lists each section's key range, Bloom filter and key block.
+//! lists each section's key range and key block, and has a Bloom filter of all the keys.
 //!
 //! The metadata is stored twice, once at each end of the file, and padded so that it shares no page
 //! with the values. A single fault therefore damages either one copy of the metadata or some
@@ -16,24 +16,27 @@
 //! each key block, and a key block has that of each value. Because no checksum is stored with the
 //! data that it covers, lost and misdirected writes are detected just like flipped bits.
 
+use std::mem::take;
 use std::ops::Range;
 
 use bytes::Bytes;
-use pawl_proto::stored_row::Value as StoredValue;
+use lz4_flex::block::{CompressTable, compress_into_with_table, get_maximum_output_size};
 use pawl_proto::{
-    BlockLocation, KeyBlock, StoredRow, TableFileIndex, TableFileInfo, TableSection, ValueBlock,
-    ValueLocation,
+    BlockLocation, StoredKeyBlock, TableFileIndex, TableFileInfo, TableSection, ValueBlock,
 };
 use prost::Message;
 
+use super::block::{DAMAGED, INLINE, LOCATED, POSSIBLY_STALE, StringsBuilder, take_bytes};
 use super::filter::{self, KeyHash};
-use super::{MIRRORED_PREFIX, RowValue, checksum, keys};
+use super::{RowValue, SUMMARY_PREFIX, checksum, keys};
 use crate::storage::directory::PAGE_BYTES;
 
 /// Values up to this size are stored inline in the key block, and so are stored twice.
 const MAX_INLINE_BYTES: usize = 48;
-/// The approximate size of a row in a key block, excluding its key and any inline value.
-const ROW_OVERHEAD_BYTES: usize = 24;
+/// The size of a row's flags, checksum and value offset in a key block.
+const ROW_OVERHEAD_BYTES: usize = 13;
+/// A section also ends at this size, which keeps the offsets of its values within 32 bits.
+const MAX_SECTION_BYTES: usize = 64 << 20;
 
 /// A file that is ready to be written.
 pub(super) struct BuiltFile {
@@ -50,11 +53,29 @@ pub(super) struct FileBuilder {
     block_bytes: usize,
     metadata: Vec<u8>,
     values: Vec<u8>,
+    hashes: Vec<KeyHash>,
+    first_key: Option<Bytes>,
+    last_key: Vec<u8>,
+    first_keys: StringsBuilder,
+    last_keys: StringsBuilder,
     sections: Vec<TableSection>,
-    key_block: KeyBlock,
-    key_block_bytes: usize,
-    row_bytes: usize,
+    section: SectionBuilder,
+    compressor: Compressor,
+}
+
+/// The columns of the key block that is being filled, and its last value block.
+#[derive(Default)]
+struct SectionBuilder {
+    keys: StringsBuilder,
+    inline_values: StringsBuilder,
+    flags: Vec<u8>,
+    checksums: Vec<u8>,
+    value_ends: Vec<u8>,
+    value_blocks: Vec<ValueBlock>,
     value_block: Vec<u8>,
+    /// The uncompressed size of all the value blocks.
+    value_bytes: usize,
+    row_bytes: usize,
 }
 
 impl FileBuilder {
@@ -67,39 +88,55 @@ impl FileBuilder {
         (2 * self.metadata.len() + self.values.len()) as u64
     }
 
-    /// Adds a row. Keys must be added in strictly ascending order.
-    pub fn add(&mut self, key: Bytes, value: &RowValue) {
-        self.add_row(key, value, None);
+    pub fn last_key(&self) -> &[u8] {
+        &self.last_key
+    }
+
+    /// Adds a row. Keys must be added in strictly ascending order. `known_checksum` is that of the
+    /// value, if the caller has it.
+    pub fn add(&mut self, key: &[u8], value: &RowValue, known_checksum: Option<u64>) {
+        self.add_row(key, value, known_checksum, 0);
     }
 
     /// Adds a row that may have been replaced in an unreadable range of a newer run.
-    pub fn add_possibly_stale(&mut self, key: Bytes, value: &RowValue) {
-        self.add_row(key, value, Some(true));
+    pub fn add_possibly_stale(&mut self, key: &[u8], value: &RowValue) {
+        self.add_row(key, value, None, POSSIBLY_STALE);
     }
 
-    fn add_row(&mut self, key: Bytes, value: &RowValue, is_possibly_stale: Option<bool>) {
-        let is_damaged = matches!(value, RowValue::Damaged { .. }).then_some(true);
-        assert!(self.key_block.rows.last().is_none_or(|last| last.key < key), "keys are sorted");
-        self.key_block_bytes += key.len() + ROW_OVERHEAD_BYTES;
-        self.row_bytes += key.len() + value.bytes().len();
+    fn add_row(&mut self, key: &[u8], value: &RowValue, known_checksum: Option<u64>, flags: u8) {
+        assert!(self.first_key.is_none() || &self.last_key[..] < key, "keys are sorted");
+        self.first_key.get_or_insert_with(|| Bytes::copy_from_slice(key));
+        key.clone_into(&mut self.last_key);
+        self.hashes.push(KeyHash::of(key));
+        if self.section.flags.is_empty() {
+            self.first_keys.push(key);
+        }
 
-        let value = match value {
-            RowValue::Removed => None,
-            RowValue::Present(bytes)
-                if bytes.len() <= MAX_INLINE_BYTES || key.first() == Some(&MIRRORED_PREFIX) =>
-            {
-                self.key_block_bytes += bytes.len();
-                Some(StoredValue::Inline(bytes.clone()))
-            }
-            RowValue::Present(bytes) => Some(self.add_value(bytes, checksum(bytes))),
+        let bytes = value.bytes();
+        let is_inline = bytes.len() <= MAX_INLINE_BYTES || key.first() == Some(&SUMMARY_PREFIX);
+        let (kind, value_checksum) = match value {
+            RowValue::Removed => (0, 0),
+            RowValue::Present(_) if is_inline => (INLINE, 0),
+            RowValue::Present(_) => (LOCATED, known_checksum.unwrap_or_else(|| checksum(bytes))),
             // Keep the original checksum, so that the row can still be repaired.
-            RowValue::Damaged { checksum, corrupt_bytes } => {
-                Some(self.add_value(corrupt_bytes, *checksum))
-            }
+            RowValue::Damaged { checksum, .. } => (LOCATED | DAMAGED, *checksum),
         };
+        if kind & LOCATED != 0 {
+            self.add_value(bytes);
+        }
 
-        self.key_block.rows.push(StoredRow { key, value, is_damaged, is_possibly_stale });
-        if self.key_block_bytes >= 2 * self.block_bytes {
+        let section = &mut self.section;
+        section.keys.push(key);
+        section.inline_values.push(if kind == INLINE { bytes } else { &[] });
+        section.flags.push(kind | flags);
+        section.checksums.extend(value_checksum.to_le_bytes());
+        section.value_ends.extend((section.value_bytes as u32).to_le_bytes());
+        section.row_bytes += key.len() + bytes.len();
+
+        let key_block_bytes = section.keys.size_bytes()
+            + section.inline_values.size_bytes()
+            + section.flags.len() * ROW_OVERHEAD_BYTES;
+        if key_block_bytes >= 2 * self.block_bytes || section.row_bytes >= MAX_SECTION_BYTES {
             self.finish_section();
         }
     }
@@ -107,10 +144,16 @@ impl FileBuilder {
     /// Returns the finished file, or `None` if no rows were added.
     pub fn finish(mut self) -> Option<BuiltFile> {
         self.finish_section();
-        let keys =
-            self.sections.first()?.keys.start.clone()..self.sections.last()?.keys.end.clone();
-        let index = TableFileIndex { sections: std::mem::take(&mut self.sections) };
-        let index = self.add_metadata(&index.encode_to_vec());
+        let keys = self.first_key.take()?..keys::after(&self.last_key);
+        let mut filter = filter::with_capacity(self.hashes.len());
+        self.hashes.iter().for_each(|hash| filter::insert(&mut filter, *hash));
+        let index = TableFileIndex {
+            filter: filter.into(),
+            first_keys: self.first_keys.take(),
+            last_keys: self.last_keys.take(),
+            sections: take(&mut self.sections),
+        };
+        let index = add_block(&mut self.metadata, &index.encode_to_vec());
         let info = TableFileInfo {
             number: 0,
             metadata_bytes: self.metadata.len() as u64,
@@ -120,52 +163,76 @@ impl FileBuilder {
         Some(BuiltFile { info, keys, metadata: self.metadata, values: self.values })
     }
 
-    fn add_value(&mut self, bytes: &[u8], checksum: u64) -> StoredValue {
-        if !self.value_block.is_empty() && self.value_block.len() + bytes.len() > self.block_bytes {
+    fn add_value(&mut self, bytes: &[u8]) {
+        if self.section.value_block.len() + bytes.len() > self.block_bytes {
             self.finish_value_block();
         }
-        let location = ValueLocation {
-            checksum,
-            block: self.key_block.value_blocks.len() as u32,
-            offset: self.value_block.len() as u32,
-            length: bytes.len() as u32,
-        };
-        self.value_block.extend_from_slice(bytes);
-        StoredValue::Located(location)
+        self.section.value_block.extend_from_slice(bytes);
+        self.section.value_bytes += bytes.len();
     }
 
     fn finish_value_block(&mut self) {
-        let compressed = lz4_flex::compress(&self.value_block);
-        let is_smaller = compressed.len() < self.value_block.len();
-        let stored = if is_smaller { &compressed } else { &self.value_block };
-        self.key_block.value_blocks.push(ValueBlock {
+        let SectionBuilder { value_block, value_blocks, value_bytes, .. } = &mut self.section;
+        if value_block.is_empty() {
+            return;
+        }
+        let compressed = self.compressor.compress(value_block);
+        let stored =
+            if compressed.len() < value_block.len() { compressed } else { &value_block[..] };
+        value_blocks.push(ValueBlock {
             offset: self.values.len() as u64,
             length: stored.len() as u32,
-            uncompressed_length: self.value_block.len() as u32,
+            uncompressed_length: value_block.len() as u32,
+            uncompressed_offset: (*value_bytes - value_block.len()) as u32,
         });
         self.values.extend_from_slice(stored);
-        self.value_block.clear();
+        value_block.clear();
     }
 
     fn finish_section(&mut self) {
-        let rows = &self.key_block.rows;
-        let (Some(first), Some(last)) = (rows.first(), rows.last()) else { return };
-        // The keys are copied, because they may point into a large block, which the manifest would
-        // otherwise keep alive.
-        let keys = keys::encode(&(Bytes::copy_from_slice(&first.key)..keys::after(&last.key)));
-        let filter = filter::build(rows.iter().map(|row| KeyHash::of(&row.key)));
-
+        if self.section.flags.is_empty() {
+            return;
+        }
         self.finish_value_block();
-        let encoded = std::mem::take(&mut self.key_block).encode_to_vec();
-        let block = self.add_metadata(&lz4_flex::compress_prepend_size(&encoded));
-        self.sections.push(TableSection { keys, filter, block, row_bytes: self.row_bytes as u64 });
-        (self.key_block_bytes, self.row_bytes) = (0, 0);
-    }
+        let section = &mut self.section;
+        let encoded = StoredKeyBlock {
+            keys: section.keys.take(),
+            inline_values: section.inline_values.take(),
+            flags: take_bytes(&mut section.flags),
+            checksums: take_bytes(&mut section.checksums),
+            value_ends: take_bytes(&mut section.value_ends),
+            value_blocks: take(&mut section.value_blocks),
+        }
+        .encode_to_vec();
 
-    fn add_metadata(&mut self, block: &[u8]) -> BlockLocation {
-        let offset = self.metadata.len() as u64;
-        self.metadata.extend_from_slice(block);
-        BlockLocation { offset, length: block.len() as u32, checksum: checksum(block) }
+        // The block begins with its uncompressed size, as `decompress_size_prepended` expects.
+        let size = (encoded.len() as u32).to_le_bytes();
+        let stored = [&size, self.compressor.compress(&encoded)].concat();
+        let block = add_block(&mut self.metadata, &stored);
+        self.sections.push(TableSection { block, row_bytes: take(&mut section.row_bytes) as u64 });
+        self.last_keys.push(&self.last_key);
+        section.value_bytes = 0;
+    }
+}
+
+fn add_block(metadata: &mut Vec<u8>, block: &[u8]) -> BlockLocation {
+    let offset = metadata.len() as u64;
+    metadata.extend_from_slice(block);
+    BlockLocation { offset, length: block.len() as u32, checksum: checksum(block) }
+}
+
+/// Compresses one block after another with LZ4, without allocating for each.
+#[derive(Default)]
+struct Compressor {
+    table: CompressTable,
+    output: Vec<u8>,
+}
+
+impl Compressor {
+    fn compress(&mut self, block: &[u8]) -> &[u8] {
+        self.output.resize(self.output.len().max(get_maximum_output_size(block.len())), 0);
+        let length = compress_into_with_table(block, &mut self.output, &mut self.table);
+        &self.output[..length.expect("the output has room for the worst case")]
     }
 }
 

@@ -1,22 +1,27 @@
-//! LRU caches for the table's decoded blocks and open files.
+//! The caches for the table's decoded blocks and open files.
 
 use std::io;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
-use foldhash::fast::RandomState;
+use foldhash::fast::FixedState;
 use lru::LruCache;
-use pawl_proto::{KeyBlock, StoredRow};
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{OptionsBuilder, Weighter};
 
-use crate::counters::Counters;
-use crate::limits::MAX_TABLE_OPEN_FILES;
+use super::block::{FileIndex, KeyBlock};
+use super::pins::PinnedBlocks;
+use crate::counters::{Counter, Counters};
+use crate::limits::Sizes;
 use crate::storage::directory::{Directory, File};
-use crate::storage::lock;
 
 const EXTENSION: &str = ".rows";
 /// The memory that a cache entry uses in addition to its block.
-const ENTRY_OVERHEAD_BYTES: usize = 160;
+const ENTRY_OVERHEAD_BYTES: usize = 400;
+/// The cache has a separate lock for each part of this size, up to [`MAX_CACHE_SHARDS`].
+const CACHE_SHARD_BYTES: usize = 8 << 20;
+const MAX_CACHE_SHARDS: usize = 64;
 
 /// A file's number, and the block's offset in that file.
 pub(super) type BlockId = (u64, u64);
@@ -24,83 +29,103 @@ pub(super) type BlockId = (u64, u64);
 /// A decoded block.
 #[derive(Clone)]
 pub(super) enum Block {
-    /// A key block, and the size of the encoded buffer that its keys point into.
-    Keys(Arc<KeyBlock>, usize),
+    Index(Arc<FileIndex>),
+    Keys(Arc<KeyBlock>),
     Values(Bytes),
 }
 
-impl Block {
-    fn size_bytes(&self) -> usize {
-        ENTRY_OVERHEAD_BYTES
-            + match self {
-                Self::Keys(block, bytes) => bytes + block.rows.capacity() * size_of::<StoredRow>(),
-                Self::Values(bytes) => bytes.len(),
-            }
+#[derive(Clone)]
+struct BlockSize;
+
+impl Weighter<BlockId, Block> for BlockSize {
+    fn weight(&self, _: &BlockId, block: &Block) -> u64 {
+        let bytes = match block {
+            Block::Index(index) => index.size_bytes(),
+            Block::Keys(block) => block.size_bytes(),
+            Block::Values(bytes) => bytes.len(),
+        };
+        (ENTRY_OVERHEAD_BYTES + bytes) as u64
     }
 }
 
-struct BlockCache {
-    lru: LruCache<BlockId, Block, RandomState>,
-    size_bytes: usize,
-}
+type Handles = LruCache<u64, Arc<dyn File>, FixedState>;
 
 pub(super) struct TableCache {
     pub directory: Arc<dyn Directory>,
     pub counters: Arc<Counters>,
-    blocks: Mutex<BlockCache>,
-    limit_bytes: usize,
-    handles: Mutex<LruCache<u64, Arc<dyn File>, RandomState>>,
+    pub pinned: PinnedBlocks,
+    /// Its policy favours the blocks that are read repeatedly. So neither a scan nor random gets
+    /// evict the files' indices, which every write needs.
+    blocks: Cache<BlockId, Block, BlockSize, FixedState>,
+    handles: Mutex<Handles>,
 }
 
 impl TableCache {
-    pub fn new(directory: Arc<dyn Directory>, limit_bytes: usize, counters: Arc<Counters>) -> Self {
-        let lru = LruCache::unbounded_with_hasher(RandomState::default());
-        let open_files = NonZeroUsize::new(MAX_TABLE_OPEN_FILES).expect("the limit is above 0");
+    pub fn new(directory: Arc<dyn Directory>, sizes: &Sizes, counters: Arc<Counters>) -> Self {
+        let bytes = sizes.table_cache_bytes;
+        let options = OptionsBuilder::new()
+            .weight_capacity(bytes as u64)
+            .estimated_items_capacity(bytes / sizes.table_block_bytes + 1)
+            .shards((bytes / CACHE_SHARD_BYTES).clamp(1, MAX_CACHE_SHARDS))
+            .hot_allocation(0.9)
+            .build()
+            .expect("the options are valid");
+        // The hasher has a fixed seed, so that a simulation evicts the same blocks in every replay.
+        let hasher = FixedState::default();
+        let open_files = NonZeroUsize::new(sizes.table_open_files).expect("the limit is above 0");
+        let mut handles = LruCache::unbounded_with_hasher(hasher.clone());
+        handles.resize(open_files);
         Self {
             directory,
             counters,
-            blocks: Mutex::new(BlockCache { lru, size_bytes: 0 }),
-            limit_bytes,
-            handles: Mutex::new(LruCache::with_hasher(open_files, RandomState::default())),
+            pinned: PinnedBlocks::default(),
+            blocks: Cache::with_options(options, BlockSize, hasher, DefaultLifecycle::default()),
+            handles: handles.into(),
         }
     }
 
     pub fn block(&self, id: BlockId) -> Option<Block> {
-        lock(&self.blocks).lru.get(&id).cloned()
+        self.blocks.try_get(&id).unwrap_or_else(|_| {
+            self.counters.increment(Counter::CacheLockWaits);
+            self.blocks.get(&id)
+        })
     }
 
     pub fn insert(&self, id: BlockId, block: Block) {
-        let mut blocks = lock(&self.blocks);
-        blocks.size_bytes += block.size_bytes();
-        if let Some(old) = blocks.lru.put(id, block) {
-            blocks.size_bytes -= old.size_bytes();
-        }
-        while blocks.size_bytes > self.limit_bytes
-            && let Some((_, oldest)) = blocks.lru.pop_lru()
-        {
-            blocks.size_bytes -= oldest.size_bytes();
+        if let Err((id, block)) = self.blocks.try_insert(id, block) {
+            self.counters.increment(Counter::CacheLockWaits);
+            self.blocks.insert(id, block);
         }
     }
 
     pub fn remove(&self, id: BlockId) {
-        let mut blocks = lock(&self.blocks);
-        if let Some(block) = blocks.lru.pop(&id) {
-            blocks.size_bytes -= block.size_bytes();
-        }
+        self.blocks.remove(&id);
     }
 
+    /// Returns a file's handle, and opens it if necessary, which may wait for the disk.
     pub fn handle(&self, number: u64) -> io::Result<Arc<dyn File>> {
-        if let Some(handle) = lock(&self.handles).get(&number) {
-            return Ok(handle.clone());
+        if let Some(handle) = self.handle_if_open(number) {
+            return Ok(handle);
         }
         let handle = self.directory.open(&file_name(number))?;
-        lock(&self.handles).put(number, handle.clone());
+        // Close the evicted file only after the lock is released.
+        let evicted = self.handles().push(number, handle.clone());
+        drop(evicted);
         Ok(handle)
+    }
+
+    pub fn handle_if_open(&self, number: u64) -> Option<Arc<dyn File>> {
+        self.handles().get(&number).cloned()
     }
 
     /// Drops the cached handle. A removed file occupies disk space for as long as it is open.
     pub fn close(&self, number: u64) {
-        lock(&self.handles).pop(&number);
+        let handle = self.handles().pop(&number);
+        drop(handle);
+    }
+
+    fn handles(&self) -> MutexGuard<'_, Handles> {
+        self.counters.lock(&self.handles, Counter::CacheLockWaits)
     }
 }
 

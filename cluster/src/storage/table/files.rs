@@ -9,10 +9,12 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use bytes::Bytes;
 use pawl_proto::{TableFileInfo, TableManifest, TableRun, TableSlice};
 
+use super::block::FileIndex;
 use super::builder::{BuiltFile, metadata_offsets, values_offset};
-use super::cache::{TableCache, file_name, file_number};
+use super::cache::{Block, TableCache, file_name, file_number};
 use super::file::TableFile;
 use super::keys;
 use super::manifest::ManifestFiles;
@@ -95,7 +97,11 @@ impl FileSet {
     }
 
     pub fn runs(&self) -> SortedRuns {
-        lock(&self.runs).clone()
+        self.cache.counters.lock(&self.runs, Counter::CacheLockWaits).clone()
+    }
+
+    pub fn cache(&self) -> &TableCache {
+        &self.cache
     }
 
     pub fn directory(&self) -> &dyn Directory {
@@ -123,10 +129,16 @@ impl FileSet {
             file: Arc::new(TableFile::new(info, self.cache.clone())),
             keys: built.keys,
         };
-        if written.is_err() {
+        if let Err(error) = written {
             self.remove(&slice.file)?;
+            return Err(error);
         }
-        written.map(|()| slice)
+
+        // Every write will need the index at once, and should not have to wait for a prefetch.
+        let index = Bytes::copy_from_slice(&built.metadata[info.index.offset as usize..]);
+        let index = FileIndex::decode(index).expect("the builder's index is valid");
+        self.cache.insert(slice.file.index_id(), Block::Index(index.into()));
+        Ok(slice)
     }
 
     /// Applies `change` to the runs, atomically and durably. `new` lists the files that it adds.
@@ -184,6 +196,7 @@ impl FileSet {
     pub fn remove(&self, file: &TableFile) -> io::Result<()> {
         let name = file_name(file.info.number);
         self.cache.close(file.info.number);
+        self.cache.remove(file.index_id());
         if file.must_preserve()
             && self.directory().rename(&name, &format!("{name}.damaged")).is_ok()
         {

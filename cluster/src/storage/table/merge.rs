@@ -18,6 +18,7 @@ use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 
+use super::block::DAMAGED;
 use super::builder::{BuiltFile, FileBuilder};
 use super::file::{ReadSource, RowRef, TableFile, ValueReader};
 use super::files::SortedRuns;
@@ -186,12 +187,10 @@ impl RunMerge {
         let mut unreadable_ranges: Vec<Range<Bytes>> = Vec::new();
         let mut found_new_damage = false;
         let mut damaged_files = Vec::new();
-        let mut last_key = None;
 
         for item in scan(inputs, &keys, ReadSource::File) {
             if builder.size_bytes() >= table.sizes.table_file_bytes {
-                keys.end =
-                    last_key.map(|key: Bytes| keys::after(&key)).expect("a full file has rows");
+                keys.end = keys::after(builder.last_key());
                 break;
             }
             match item? {
@@ -204,25 +203,23 @@ impl RunMerge {
                 }
                 ScanItem::PossiblyStale(row) if row.is_removed() => {}
                 ScanItem::PossiblyStale(row) => {
-                    builder
-                        .add_possibly_stale(row.key().clone(), &readers.for_row(&row).read(&row)?);
-                    last_key = Some(row.key().clone());
+                    builder.add_possibly_stale(row.key(), &readers.for_row(&row).read(&row)?);
                 }
                 // The bottommost merge drops deletion markers, except in an unreadable range. There
                 // the marker is the only evidence that its key has no value.
                 ScanItem::Row(row)
                     if row.is_removed()
                         && self.is_bottommost
-                        && !unreadable_ranges.iter().any(|it| it.contains(row.key())) => {}
+                        && !unreadable_ranges.iter().any(|it| keys::contains(it, row.key())) => {}
                 ScanItem::Row(row) => {
                     let mut value = readers.for_row(&row).read(&row)?;
                     if let RowValue::Damaged { checksum: expected, .. } = value {
                         // A repair is written as a newer row, so look for the value there.
-                        match table.lookup(row.key())? {
+                        match table.lookup(row.key(), ReadSource::Cache)? {
                             Ok(Some(repaired)) if checksum(&repaired) == expected => {
                                 value = RowValue::Present(repaired)
                             }
-                            Err(_) if !row.row().is_damaged() => {
+                            Err(_) if !row.has_flag(DAMAGED) => {
                                 found_new_damage = true;
                                 damaged_files.push(row.file.clone());
                             }
@@ -231,8 +228,7 @@ impl RunMerge {
                             Ok(_) | Err(_) => {}
                         }
                     }
-                    builder.add(row.key().clone(), &value);
-                    last_key = Some(row.key().clone());
+                    builder.add(row.key(), &value, row.checksum());
                 }
             }
         }

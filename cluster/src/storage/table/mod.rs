@@ -11,8 +11,8 @@
 //! # Writes and reads
 //!
 //! 1. A write goes into the [`memtable`]. A removal is written as a deletion marker.
-//! 2. A flush writes the memtable out as a sorted [`run`] of immutable files, and commits the run
-//!    by replacing the [`manifest`].
+//! 2. A flush freezes the memtable, writes it out as a sorted [`run`] of immutable files, and
+//!    commits the run by replacing the [`manifest`]. Writes continue meanwhile.
 //! 3. A lookup checks the memtable, and then the runs from newest to oldest. The first that has the
 //!    key decides the result. A Bloom [`filter`] rules out most runs without reading a block.
 //! 4. A [`merge`] combines consecutive runs, and drops the rows that newer ones have replaced.
@@ -20,6 +20,10 @@
 //! The table has no multi-version reads. A range read can see writes that were made after it began.
 //! A reader does hold a reference to the runs that it is reading, so a merge cannot remove their
 //! files from under it.
+//!
+//! A state machine must not wait for the disk, so it reads with [`ReadSource::Memory`]. If a block
+//! is not in memory, a worker does the same read and [`pins`] its blocks, and the machine repeats
+//! the read. The rows whose keys begin with [`SUMMARY_PREFIX`] are always in memory.
 //!
 //! # Damage
 //!
@@ -50,14 +54,16 @@
 //! | ------------------------------------- | -------------------------------------------------- |
 //! | [`value`], [`keys`]                   | The state of a row, and helpers for key ranges.    |
 //! | [`memtable`]                          | The changes since the last flush.                  |
-//! | [`builder`], [`mod@file`], [`filter`] | The file format, its writer and its reader.        |
-//! | [`cache`]                             | The block cache and the open files.                |
+//! | [`builder`], [`mod@file`]             | The file format, its writer and its reader.        |
+//! | [`block`], [`filter`]                 | A file's index, key blocks and Bloom filter.       |
+//! | [`cache`], [`pins`]                   | The blocks in memory, and the open files.          |
 //! | [`run`], [`scan`]                     | Point lookups and range scans across runs.         |
 //! | [`files`], [`manifest`]               | The current set of runs, and atomic changes to it. |
 //! | [`policy`], [`merge`]                 | Which runs to merge, and how.                      |
 //! | [`damage`], [`scrub`]                 | The list of known damage, and the search for more. |
 //! | [`usage`]                             | The space that a range of keys takes.              |
 
+mod block;
 mod builder;
 mod cache;
 mod damage;
@@ -68,6 +74,7 @@ mod keys;
 mod manifest;
 mod memtable;
 mod merge;
+mod pins;
 mod policy;
 mod run;
 mod scan;
@@ -75,14 +82,17 @@ mod scrub;
 mod usage;
 mod value;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use itertools::{EitherOrBoth, Itertools};
 
 pub use damage::{Damage, DamageExtent};
+pub(super) use file::ReadSource;
+pub(super) use pins::PinSet;
 pub use policy::MergeUrgency;
 pub use scrub::TableScrub;
 pub use value::RowValue;
@@ -91,35 +101,39 @@ pub(crate) use value::checksum;
 use self::builder::{BuiltFile, FileBuilder};
 use self::cache::TableCache;
 use self::damage::DamageList;
-use self::file::{ReadSource, ValueReader};
+use self::file::ValueReader;
 use self::files::{FileSet, files_of};
-use self::memtable::Memtable;
+use self::filter::KeyHash;
+use self::memtable::{Memtable, Memtables};
 use self::merge::ActiveMerges;
 use self::run::{FileSlice, RunItem, SortedRun};
 use self::scan::ScanItem;
-use super::{Directory, Result, RowIter, RowReader, StorageError, lock};
+use super::{Directory, Result, RowIter, RowReader, StorageError, catch_damage, lock};
 use crate::counters::{Counter, Counters};
 use crate::limits::{MAX_TABLE_RUNS, Sizes};
 
-/// Values whose keys begin with this byte are stored inline, and so twice, whatever their size.
-pub(super) const MIRRORED_PREFIX: u8 = 0;
-/// The most rows that are written or copied per acquisition of the memtable's lock.
-const MAX_ROWS_PER_LOCK: usize = 256;
+/// The first byte of the key of a store's summary. Such a row is stored with its key, and so twice,
+/// whatever its size. It is also kept in memory.
+pub(super) const SUMMARY_PREFIX: u8 = 0;
+const SUMMARY_KEYS: Range<Bytes> =
+    Bytes::from_static(&[SUMMARY_PREFIX])..Bytes::from_static(&[SUMMARY_PREFIX + 1]);
 
 /// A row's value, or the damage that prevents reading it.
 type LookupResult = std::result::Result<Option<Bytes>, Damage>;
 
 /// An LSM tree that holds the rows of all shard copies on a node.
 ///
-/// Any thread may read it. Only one task at a time may write, repair, discard and flush, while
-/// another may merge. Keys must begin with a byte below 0xFF.
+/// Any thread may read it. Only one task at a time may write, repair, discard and freeze. Another
+/// may flush, though not during a discard, and a third may merge. Keys must begin with a byte below
+/// 0xFF.
 pub struct Table {
-    memtable: RwLock<Memtable>,
+    memtables: Memtables,
+    summaries: Mutex<BTreeMap<Bytes, Bytes>>,
     files: FileSet,
     merges: tokio::sync::Mutex<ActiveMerges>,
     damage: Mutex<DamageList>,
-    sizes: Sizes,
-    counters: Arc<Counters>,
+    pub(super) sizes: Sizes,
+    pub(super) counters: Arc<Counters>,
 }
 
 impl Table {
@@ -129,40 +143,75 @@ impl Table {
         sizes: Sizes,
         counters: Arc<Counters>,
     ) -> Result<Self> {
-        let cache = Arc::new(TableCache::new(directory, sizes.table_cache_bytes, counters.clone()));
-        Ok(Self {
-            memtable: RwLock::default(),
+        let cache = Arc::new(TableCache::new(directory, &sizes, counters.clone()));
+        let table = Self {
+            memtables: Memtables::new(sizes.memtable_bytes, counters.clone()),
+            summaries: Mutex::default(),
             files: FileSet::open(cache).await?,
             merges: Default::default(),
             damage: Mutex::default(),
             sizes,
             counters,
-        })
+        };
+        for row in table.range(SUMMARY_KEYS) {
+            // Copy the value, so that it does not keep its whole key block in memory.
+            let row = catch_damage(row)?.map(|(key, value)| (key, value.to_vec().into()));
+            lock(&table.summaries).extend(row);
+        }
+        Ok(table)
     }
 
     /// Writes rows to the memtable. A concurrent reader may see some of the changes before others.
     /// A crash keeps exactly the changes up to some flush.
     pub fn write(&self, changes: &[(Bytes, RowValue)]) {
-        for chunk in changes.chunks(MAX_ROWS_PER_LOCK) {
-            let mut memtable = self.memtable_mut();
-            for (key, value) in chunk {
-                assert!(keys::ALL.contains(key), "a key begins with a byte below 0xFF");
-                memtable.put(key, value);
-            }
-        }
+        self.write_under(&[], changes);
+    }
+
+    /// Like [`Self::write`], with `prefix` before every key.
+    pub(super) fn write_under(&self, prefix: &[u8], changes: &[(Bytes, RowValue)]) {
+        self.memtables.write(prefix, changes);
 
         // A new value supersedes a damaged one.
         let mut damage = lock(&self.damage);
         if !damage.is_empty() {
-            changes.iter().for_each(|(key, _)| damage.remove_row(key));
+            changes.iter().for_each(|(key, _)| damage.remove_row(&[prefix, key].concat()));
         }
+    }
+
+    pub(super) fn write_summary(&self, key: Bytes, summary: Bytes) {
+        self.write(&[(key.clone(), RowValue::Present(summary.clone()))]);
+        lock(&self.summaries).insert(key, summary);
+    }
+
+    /// Returns a summary from memory. Fails if it may have been in a range that is unreadable.
+    pub(super) fn summary(&self, key: &Bytes) -> Result<Option<Bytes>> {
+        if let Some(summary) = lock(&self.summaries).get(key) {
+            return Ok(Some(summary.clone()));
+        }
+        let damage = self.damage(&(key.clone()..keys::after(key))).pop();
+        damage.map_or(Ok(None), |damage| Err(damage.into()))
+    }
+
+    /// Writes again the summaries that are unreadable on disk. The next start needs them.
+    pub(super) fn repair_summaries(&self) -> io::Result<()> {
+        if self.damage(&SUMMARY_KEYS).is_empty() {
+            return Ok(());
+        }
+        let summaries = lock(&self.summaries).clone();
+        for (key, summary) in summaries {
+            if self.lookup(&key, ReadSource::File)?.is_err() {
+                self.write_summary(key, summary);
+            }
+        }
+        Ok(())
     }
 
     /// Writes `value` if the row is damaged and `value` matches its checksum. Returns whether the
     /// row was repaired.
     pub fn repair(&self, key: Bytes, value: Bytes) -> io::Result<bool> {
-        let is_match =
-            self.lookup(&key)?.is_err_and(|it| it.extent == DamageExtent::Row(checksum(&value)));
+        let is_match = self
+            .lookup(&key, ReadSource::Cache)?
+            .is_err_and(|it| it.extent == DamageExtent::Row(checksum(&value)));
         if is_match {
             self.write(&[(key, RowValue::Present(value))]);
             self.counters.increment(Counter::RowsRepaired);
@@ -173,44 +222,62 @@ impl Table {
     /// Removes all rows in `ranges`, atomically and durably. Files that hold no other rows are
     /// removed at once. A later merge reclaims the rest of the space.
     pub async fn discard(&self, ranges: &[Range<Bytes>]) -> io::Result<()> {
-        // Exclude merges: a step in progress has already read the rows, and would restore them.
-        let _merges = self.merges.lock().await;
         let is_stored = |keys| self.files.runs().iter().any(|run| run.overlaps(keys));
         if ranges.iter().any(is_stored) {
+            // Exclude merges: a step in progress has already read the rows, and would restore them.
+            let _merges = self.merges.lock().await;
             let remove_ranges =
                 |run: &mut SortedRun| ranges.iter().for_each(|keys| run.remove_range(keys));
             self.files.commit(&[], |runs| runs.iter_mut().for_each(remove_ranges)).await?;
         }
 
         for keys in ranges {
-            // Free the rows only after the memtable's lock is released.
-            let buffered = self.memtable_mut().remove(keys);
-            drop(buffered);
+            self.memtables.remove(keys);
+            lock(&self.summaries).extract_if(keys.clone(), |_, _| true).for_each(drop);
             lock(&self.damage).remove_range(keys);
         }
         self.files.remove_obsolete().await
     }
 
-    /// Whether the memtable has reached its size limit, and should be flushed before the next
-    /// write.
-    pub fn is_memtable_full(&self) -> bool {
-        self.memtable().size_bytes() >= self.sizes.memtable_bytes
+    /// The memory that the rows since the last [freeze](Self::freeze) take.
+    pub fn memtable_bytes(&self) -> usize {
+        self.memtables.active_bytes()
     }
 
-    /// Writes the memtable out as a new run, which makes all changes so far durable. Reads continue
-    /// during the flush.
+    /// Makes all changes so far durable.
     pub async fn flush(&self) -> io::Result<()> {
-        if self.memtable().is_empty() {
-            return Ok(());
+        self.flush_frozen().await?;
+        self.freeze();
+        self.flush_frozen().await
+    }
+
+    /// Sets the changes so far aside for [`Self::flush_frozen`], unless others still wait for it.
+    pub(super) fn freeze(&self) {
+        self.memtables.freeze();
+    }
+
+    /// Writes the frozen memtable out as a new run. Reads and writes continue meanwhile.
+    pub(super) async fn flush_frozen(&self) -> io::Result<()> {
+        let Some(frozen) = self.memtables.frozen() else { return Ok(()) };
+        if frozen.range(&keys::ALL).next().is_some() {
+            self.write_run(&frozen).await?;
+            self.counters.increment(Counter::TableFlushes);
         }
 
+        // Drop the memtable only after the commit. Readers check the memtables before the runs, so
+        // they find each row in at least one of the two.
+        self.memtables.drop_frozen();
+        Ok(())
+    }
+
+    async fn write_run(&self, memtable: &Memtable) -> io::Result<()> {
         // Every run slows lookups down, so a writer that outpaces the merges must help with them.
         while self.files.runs().len() >= MAX_TABLE_RUNS
             && self.merge_step(MergeUrgency::Busy).await?
         {}
 
         let mut slices = Vec::new();
-        if let Err(error) = self.write_memtable(&mut slices).await {
+        if let Err(error) = self.write_files(memtable, &mut slices).await {
             slices.iter().try_for_each(|slice| self.files.remove(&slice.file))?;
             return Err(error);
         }
@@ -219,14 +286,7 @@ impl Table {
             slices: slices.clone(),
             unreadable_ranges: Vec::new(),
         };
-        self.files.commit(&slices, |runs| runs.insert(0, run)).await?;
-
-        // Clear the memtable only after the commit. Readers check the memtable before the runs, so
-        // they find each row in at least one of the two.
-        let flushed = std::mem::take(&mut *self.memtable_mut());
-        drop(flushed);
-        self.counters.increment(Counter::TableFlushes);
-        Ok(())
+        self.files.commit(&slices, |runs| runs.insert(0, run)).await
     }
 
     /// Removes the files that earlier steps have made obsolete. Then performs one merge step, if a
@@ -252,6 +312,27 @@ impl Table {
         files_of(&self.files.runs()).values().map(|file| file.size_bytes()).sum()
     }
 
+    pub(super) fn free_bytes(&self) -> io::Result<u64> {
+        self.files.directory().free_bytes()
+    }
+
+    pub(super) fn new_pin_set(&self) -> PinSet {
+        self.files.cache().pinned.new_set()
+    }
+
+    pub(super) fn release_pins(&self, set: PinSet) {
+        self.files.cache().pinned.release(set);
+    }
+
+    pub(super) fn pin_set_bytes(&self, set: PinSet) -> usize {
+        self.files.cache().pinned.set_bytes(set)
+    }
+
+    /// The memory that the blocks of all prefetches take.
+    pub(crate) fn pinned_bytes(&self) -> usize {
+        self.files.cache().pinned.total_bytes()
+    }
+
     /// Whether any damage has been found and not repaired.
     pub fn has_damage(&self) -> bool {
         !lock(&self.damage).is_empty()
@@ -268,35 +349,38 @@ impl Table {
         lock(&self.damage).set_lost(damage);
     }
 
-    /// Reads a damaged row or range again, and returns whether it is still damaged. If it is not,
-    /// it is removed from the damage list.
-    pub(super) fn confirm_damage(&self, damage: &Damage) -> Result<bool> {
-        let error = match damage.extent {
-            DamageExtent::Row(_) => self.get(&damage.key).err(),
-            DamageExtent::RangeUntil(_) => self.range(damage.keys()).next().and_then(Result::err),
-        };
-        match error {
-            Some(StorageError::Damaged(_)) => return Ok(true),
-            Some(error) => return Err(error),
-            None if damage.is_unreadable_range() => lock(&self.damage).remove_range(&damage.keys()),
-            None => lock(&self.damage).remove_row(&damage.key),
+    /// Removes damage from the list, because its rows have been read successfully since.
+    pub(super) fn forget_damage(&self, damage: &Damage) {
+        match damage.extent {
+            DamageExtent::Row(_) => lock(&self.damage).remove_row(&damage.key),
+            DamageExtent::RangeUntil(_) => lock(&self.damage).remove_range(&damage.keys()),
         }
-        Ok(false)
     }
 
-    fn lookup(&self, key: &[u8]) -> io::Result<LookupResult> {
-        let buffered = self.memtable().get(key);
-        let value = match buffered {
+    pub(super) fn lookup(&self, key: &[u8], source: ReadSource) -> io::Result<LookupResult> {
+        let hash = KeyHash::of(key);
+        let value = match self.memtables.get(key, hash) {
             Some(value) => value,
-            None => match run::find(&self.files.runs(), key)? {
+            None => match run::find(&self.files.runs(), key, hash, source)? {
                 None => RowValue::Removed,
-                Some(RunItem::Row(row)) => ValueReader::new(ReadSource::Cache).read(&row)?,
+                Some(RunItem::Row(row)) => ValueReader::new(source).read(&row)?,
                 Some(RunItem::Unreadable(unreadable)) => {
                     return Ok(Err(self.record_unreadable(unreadable, key)));
                 }
             },
         };
         Ok(self.check_value(key, value))
+    }
+
+    /// Copies the memtables' rows in chunks, so that a slow reader never blocks the writer.
+    pub(super) fn scan(&self, keys: Range<Bytes>, source: ReadSource) -> RowIter<'_> {
+        let mut rest = keys;
+        let chunks = std::iter::from_fn(move || {
+            let (keys, buffered) =
+                (!rest.is_empty()).then(|| self.memtables.copy_chunk(&mut rest))?;
+            Some(self.merge_with_memtable(&keys, buffered, source))
+        });
+        Box::new(chunks.flatten())
     }
 
     fn check_value(&self, key: &[u8], value: RowValue) -> LookupResult {
@@ -330,8 +414,9 @@ impl Table {
         &self,
         keys: &Range<Bytes>,
         buffered: Vec<(Bytes, RowValue)>,
+        source: ReadSource,
     ) -> RowIter<'_> {
-        let stored = scan::scan(&self.files.runs(), keys, ReadSource::Cache);
+        let stored = scan::scan(&self.files.runs(), keys, source);
         let rows = stored.merge_join_by(buffered, |stored, (key, _)| match stored {
             Ok(ScanItem::Row(row) | ScanItem::PossiblyStale(row)) => row.key().cmp(key),
             Ok(ScanItem::Unreadable(unreadable)) if unreadable.start > key => {
@@ -341,13 +426,13 @@ impl Table {
         });
 
         // The memtable's row wins over a stored row with the same key.
-        let mut reader = ValueReader::new(ReadSource::Cache);
+        let mut reader = ValueReader::new(source);
         let mut read = move |row| -> Result<Option<(Bytes, Bytes)>> {
             let (key, value) = match row {
                 EitherOrBoth::Right(newer) | EitherOrBoth::Both(_, newer) => newer,
                 EitherOrBoth::Left(Err(error)) => return Err(StorageError::Io(error)),
                 EitherOrBoth::Left(Ok(ScanItem::Row(row))) => {
-                    (row.key().clone(), reader.read(&row)?)
+                    (Bytes::copy_from_slice(row.key()), reader.read(&row)?)
                 }
                 EitherOrBoth::Left(Ok(ScanItem::PossiblyStale(_))) => return Ok(None),
                 EitherOrBoth::Left(Ok(ScanItem::Unreadable(unreadable))) => {
@@ -361,9 +446,13 @@ impl Table {
         Box::new(rows.filter_map(move |row| read(row).transpose()))
     }
 
-    async fn write_memtable(&self, slices: &mut Vec<FileSlice>) -> io::Result<()> {
+    async fn write_files(
+        &self,
+        memtable: &Memtable,
+        slices: &mut Vec<FileSlice>,
+    ) -> io::Result<()> {
         let mut rest = keys::ALL;
-        while let Some(file) = self.build_file(&rest) {
+        while let Some(file) = self.build_file(memtable, &rest) {
             rest.start = file.keys.end.clone();
             slices.push(self.files.write(file).await?);
         }
@@ -371,51 +460,24 @@ impl Table {
     }
 
     /// Builds one file from the first of the memtable's rows in `keys`, if there are any.
-    fn build_file(&self, keys: &Range<Bytes>) -> Option<BuiltFile> {
+    fn build_file(&self, memtable: &Memtable, keys: &Range<Bytes>) -> Option<BuiltFile> {
         let mut builder = FileBuilder::new(self.sizes.table_block_bytes);
-        for (key, value) in self.memtable().range(keys) {
-            builder.add(Bytes::copy_from_slice(key), value);
+        for (key, value) in memtable.range(keys) {
+            builder.add(key, value, None);
             if builder.size_bytes() >= self.sizes.table_file_bytes {
                 break;
             }
         }
         builder.finish()
     }
-
-    fn memtable(&self) -> RwLockReadGuard<'_, Memtable> {
-        self.memtable.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn memtable_mut(&self) -> RwLockWriteGuard<'_, Memtable> {
-        self.memtable.write().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl RowReader for Table {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        Ok(self.lookup(key)??)
+        Ok(self.lookup(key, ReadSource::Cache)??)
     }
 
-    /// Copies the memtable's rows in chunks, so that a slow reader never blocks the writer.
     fn range(&self, keys: Range<Bytes>) -> RowIter<'_> {
-        let mut rest = keys;
-        let chunks = std::iter::from_fn(move || {
-            if rest.is_empty() {
-                return None;
-            }
-
-            // One extra row is copied, because its key is where this chunk ends.
-            let copy =
-                |(key, value): (&[u8], &RowValue)| (Bytes::copy_from_slice(key), value.clone());
-            let mut buffered: Vec<_> =
-                self.memtable().range(&rest).take(MAX_ROWS_PER_LOCK + 1).map(copy).collect();
-            let end = match buffered.len() > MAX_ROWS_PER_LOCK {
-                true => buffered.pop()?.0,
-                false => rest.end.clone(),
-            };
-            let start = std::mem::replace(&mut rest.start, end.clone());
-            Some(self.merge_with_memtable(&(start..end), buffered))
-        });
-        Box::new(chunks.flatten())
+        self.scan(keys, ReadSource::Cache)
     }
 }

@@ -9,6 +9,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::file::{ReadSource, RowRef, TableFile};
 use super::files::files_of;
+use super::filter::KeyHash;
 use super::keys;
 use super::run::{self, RunItem, SortedRun};
 use crate::limits::TABLE_RUNS_PER_MERGE;
@@ -93,15 +94,15 @@ pub(super) fn estimate_garbage_ratio(runs: &[SortedRun]) -> io::Result<f64> {
 /// Picks a file, a section in that file, and a row in that section, each weighted by size.
 fn sample(files: &[Arc<TableFile>], rng: &mut Xoshiro256PlusPlus) -> io::Result<Option<RowRef>> {
     let Ok(file) = files.choose_weighted(rng, |file| file.size_bytes()) else { return Ok(None) };
-    let sections = file.sections()?.unwrap_or_default();
-    let Ok(section) = sections.choose_weighted(rng, |section| section.row_bytes) else {
+    let Some(index) = file.index(ReadSource::File)? else { return Ok(None) };
+    let Ok(section) = index.sections().choose_weighted(rng, |section| section.row_bytes) else {
         return Ok(None);
     };
-    let Some(block) = file.key_block(section, ReadSource::Cache)? else { return Ok(None) };
+    let Some(block) = file.key_block(section, ReadSource::File)? else { return Ok(None) };
 
     let target = rng.random_range(0..section.row_bytes);
     let mut cumulative_bytes = 0;
-    let mut rows = (0..block.rows.len()).map(|position| RowRef {
+    let mut rows = (0..block.row_count()).map(|position| RowRef {
         file: file.clone(),
         block: block.clone(),
         position,
@@ -119,7 +120,7 @@ fn is_garbage(runs: &[SortedRun], row: &RowRef) -> io::Result<bool> {
             .flat_map(|run| &run.unreadable_ranges)
             .any(|unreadable| keys::contains(unreadable, row.key()))
     };
-    Ok(match run::find(runs, row.key())? {
+    Ok(match run::find(runs, row.key(), KeyHash::of(row.key()), ReadSource::File)? {
         Some(RunItem::Row(newest)) if Arc::ptr_eq(&newest.file, &row.file) => {
             row.is_removed() && !is_in_unreadable_range()
         }

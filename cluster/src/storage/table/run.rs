@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::block::POSSIBLY_STALE;
 use super::file::{ReadSource, RowRef, TableFile};
-use super::filter::{self, KeyHash};
+use super::filter::KeyHash;
 use super::keys;
 
 /// The key range of a file that is still in use. Merge steps and discards shrink it, without
@@ -85,8 +86,8 @@ impl SortedRun {
         self.slices.get(position).filter(|slice| &slice.keys.start[..] <= key)
     }
 
-    fn find(&self, key: &[u8], hash: KeyHash) -> io::Result<Option<RunItem>> {
-        let found = self.slice_of(key).map_or(Ok(None), |slice| slice.find(key, hash))?;
+    fn find(&self, key: &[u8], hash: KeyHash, source: ReadSource) -> io::Result<Option<RunItem>> {
+        let found = self.slice_of(key).map_or(Ok(None), |slice| slice.find(key, hash, source))?;
         let unreadable = || {
             self.unreadable_ranges
                 .iter()
@@ -98,30 +99,35 @@ impl SortedRun {
 }
 
 impl FileSlice {
-    fn find(&self, key: &[u8], hash: KeyHash) -> io::Result<Option<RunItem>> {
-        let Some(sections) = self.file.sections()? else {
+    fn find(&self, key: &[u8], hash: KeyHash, source: ReadSource) -> io::Result<Option<RunItem>> {
+        let Some(index) = self.file.index(source)? else {
             return Ok(Some(RunItem::Unreadable(self.keys.clone())));
         };
-        let position = sections.partition_point(|section| &section.keys.end[..] <= key);
-        let Some(section) = sections.get(position) else { return Ok(None) };
-        if key < &section.keys.start[..] || !filter::may_contain(&section.filter, hash) {
+        let section = index.may_contain(hash).then(|| index.section_from(key)).flatten();
+        let Some(section) = section.filter(|it| index.first_key(*it) <= key) else {
             return Ok(None);
-        }
-
-        let Some(block) = self.file.key_block(section, ReadSource::Cache)? else {
-            return Ok(keys::intersection(&self.keys, &keys::decode(&section.keys))
-                .map(RunItem::Unreadable));
         };
-        let position = block.rows.binary_search_by(|row| row.key[..].cmp(key)).ok();
+        let Some(block) = self.file.key_block(&index.sections()[section], source)? else {
+            return Ok(
+                keys::intersection(&self.keys, &index.keys(section)).map(RunItem::Unreadable)
+            );
+        };
+
         // A possibly stale row is never served. The lookup reports its unreadable range instead.
-        let position = position.filter(|position| !block.rows[*position].is_possibly_stale());
-        Ok(position
-            .map(|position| RunItem::Row(RowRef { file: self.file.clone(), block, position })))
+        let position = block.lower_bound(key);
+        let is_found = position < block.row_count()
+            && block.key(position) == key
+            && !block.has_flag(position, POSSIBLY_STALE);
+        Ok(is_found.then(|| RunItem::Row(RowRef { file: self.file.clone(), block, position })))
     }
 }
 
 /// Looks `key` up in `runs`, newest first, and returns the first row or unreadable range found.
-pub(super) fn find(runs: &[SortedRun], key: &[u8]) -> io::Result<Option<RunItem>> {
-    let hash = KeyHash::of(key);
-    runs.iter().find_map(|run| run.find(key, hash).transpose()).transpose()
+pub(super) fn find(
+    runs: &[SortedRun],
+    key: &[u8],
+    hash: KeyHash,
+    source: ReadSource,
+) -> io::Result<Option<RunItem>> {
+    runs.iter().find_map(|run| run.find(key, hash, source).transpose()).transpose()
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use itertools::{Either, Itertools};
-use pawl_proto::KeyBlock;
 
+use super::block::{FileIndex, KeyBlock, POSSIBLY_STALE};
 use super::file::{ReadSource, RowRef};
 use super::keys;
 use super::run::{FileSlice, RunItem, SortedRun};
@@ -54,7 +54,7 @@ pub(super) fn scan(
         (one, _) => one.is_err(),
     });
 
-    let mut last_key = None;
+    let mut last_key: Option<Vec<u8>> = None;
     // The end and the age of each unreadable range that covers the current position.
     let mut unreadable_ranges: Vec<(Bytes, usize)> = Vec::new();
     merged.filter_map_ok(move |(item, age)| match item {
@@ -62,11 +62,11 @@ pub(super) fn scan(
             unreadable_ranges.push((unreadable.end.clone(), age));
             Some(ScanItem::Unreadable(unreadable))
         }
-        RunItem::Row(row) if last_key.as_ref() == Some(row.key()) => None,
+        RunItem::Row(row) if last_key.as_deref() == Some(row.key()) => None,
         RunItem::Row(row) => {
-            last_key = Some(row.key().clone());
-            unreadable_ranges.retain(|(end, _)| row.key() < end);
-            let is_possibly_stale = row.row().is_possibly_stale()
+            row.key().clone_into(last_key.get_or_insert_default());
+            unreadable_ranges.retain(|(end, _)| row.key() < &end[..]);
+            let is_possibly_stale = row.has_flag(POSSIBLY_STALE)
                 || unreadable_ranges.iter().any(|(_, range_age)| *range_age < age);
             Some(if is_possibly_stale { ScanItem::PossiblyStale(row) } else { ScanItem::Row(row) })
         }
@@ -86,13 +86,14 @@ fn sort_key((item, age): &(RunItem, usize)) -> (&[u8], bool, usize) {
 struct SliceScan {
     slice: FileSlice,
     source: ReadSource,
+    index: Option<Arc<FileIndex>>,
     /// The current key block, and the positions in it that remain to be yielded.
     block: Option<(Arc<KeyBlock>, Range<usize>)>,
 }
 
 impl SliceScan {
     fn new(slice: FileSlice, source: ReadSource) -> Self {
-        Self { slice, source, block: None }
+        Self { slice, source, index: None, block: None }
     }
 
     /// Advances to the next section, and returns its key range if it is unreadable.
@@ -102,17 +103,19 @@ impl SliceScan {
         // Mark the slice as finished, so that the early returns end the scan. If a section is
         // found, `rest` is moved back to the end of that section.
         let unread = std::mem::replace(rest, rest.end.clone()..rest.end.clone());
-        let Some(sections) = file.sections()? else { return Ok(Some(unread)) };
-        let position = sections.partition_point(|section| section.keys.end <= unread.start);
-        let Some(section) = sections.get(position) else { return Ok(None) };
-        let Some(overlap) = keys::intersection(&unread, &keys::decode(&section.keys)) else {
+        if self.index.is_none() {
+            self.index = file.index(self.source)?;
+        }
+        let Some(index) = &self.index else { return Ok(Some(unread)) };
+        let Some(section) = index.section_from(&unread.start) else { return Ok(None) };
+        let Some(overlap) = keys::intersection(&unread, &index.keys(section)) else {
             return Ok(None);
         };
-
         rest.start = overlap.end.clone();
-        let Some(block) = file.key_block(section, self.source)? else { return Ok(Some(overlap)) };
-        let position = |key: &Bytes| block.rows.partition_point(|row| row.key < key);
-        let positions = position(&overlap.start)..position(&overlap.end);
+
+        let block = file.key_block(&index.sections()[section], self.source)?;
+        let Some(block) = block else { return Ok(Some(overlap)) };
+        let positions = block.lower_bound(&overlap.start)..block.lower_bound(&overlap.end);
         self.block = Some((block, positions));
         Ok(None)
     }

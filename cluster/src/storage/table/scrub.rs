@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pawl_proto::TableSection;
 
+use super::block::FileIndex;
 use super::file::{ReadSource, RowRef, TableFile, ValueReader};
 use super::run::SortedRun;
 use super::{RowValue, Table, keys};
@@ -51,10 +51,10 @@ impl TableScrub {
         if self.section == 0 {
             file.close();
         }
-        let sections = file.sections()?;
-        if let Some(section) = sections.unwrap_or_default().get(self.section) {
+        let index = file.index(ReadSource::File)?;
+        if let Some(index) = index.filter(|index| self.section < index.sections().len()) {
             self.section += 1;
-            return check_section(table, &runs, file, section).await.map(Some);
+            return check_section(table, &runs, file, &index, self.section - 1).await.map(Some);
         }
 
         // All sections are done, or the index is unreadable. Finish the file by checking the index.
@@ -70,24 +70,26 @@ async fn check_section(
     table: &Table,
     runs: &[SortedRun],
     file: &Arc<TableFile>,
-    section: &TableSection,
+    index: &FileIndex,
+    position: usize,
 ) -> io::Result<u64> {
+    let section = &index.sections()[position];
     file.scrub_metadata(&section.block).await?;
     let key_bytes = 2 * u64::from(section.block.length);
     let Some(block) = file.key_block(section, ReadSource::File)? else {
-        report_unreadable(table, runs, file, &keys::decode(&section.keys));
+        report_unreadable(table, runs, file, &index.keys(position));
         return Ok(key_bytes);
     };
 
     let mut reader = ValueReader::new(ReadSource::Device);
-    for position in 0..block.rows.len() {
+    for position in 0..block.row_count() {
         let row = RowRef { file: file.clone(), block: block.clone(), position };
         if let RowValue::Damaged { .. } = reader.read(&row)? {
             // The lookup records the damage, unless a newer row has replaced this one.
-            table.lookup(row.key())?.ok();
+            table.lookup(row.key(), ReadSource::Cache)?.ok();
         }
     }
-    Ok(key_bytes + block.value_blocks.iter().map(|block| u64::from(block.length)).sum::<u64>())
+    Ok(key_bytes + block.value_blocks().iter().map(|block| u64::from(block.length)).sum::<u64>())
 }
 
 /// Records an unreadable range of `file`, limited to the slices that are still in use.

@@ -13,8 +13,7 @@ impl Table {
     /// The space that the rows in `keys` take, including old versions that no merge has dropped
     /// yet. Rows that are not flushed count with their uncompressed size.
     pub(crate) fn range_bytes(&self, keys: &Range<Bytes>) -> io::Result<u64> {
-        let row_bytes = |(key, value): (&[u8], &super::RowValue)| key.len() + value.bytes().len();
-        let mut bytes = self.memtable().range(keys).map(row_bytes).sum::<usize>() as u64;
+        let mut bytes = self.memtables.range_bytes(keys);
         for slice in self.files.runs().iter().flat_map(|run| run.slices_in(keys)) {
             bytes += slice_bytes(&slice)?;
         }
@@ -27,15 +26,16 @@ impl Table {
 fn slice_bytes(FileSlice { file, keys }: &FileSlice) -> io::Result<u64> {
     let mut file_row_bytes = 0;
     let mut slice_row_bytes = 0;
-    for section in file.sections()?.unwrap_or_default() {
+    let Some(index) = file.index(ReadSource::Cache)? else { return Ok(0) };
+    for (position, section) in index.sections().iter().enumerate() {
         file_row_bytes += section.row_bytes;
-        let section_keys = keys::decode(&section.keys);
+        let section_keys = index.keys(position);
         let Some(shared) = keys::intersection(&section_keys, keys) else { continue };
         if shared == section_keys {
             slice_row_bytes += section.row_bytes;
         } else if let Some(block) = file.key_block(section, ReadSource::Cache)? {
             let row = |position| RowRef { file: file.clone(), block: block.clone(), position };
-            let rows = (0..block.rows.len()).map(row).filter(|it| keys::contains(keys, it.key()));
+            let rows = (0..block.row_count()).map(row).filter(|it| keys::contains(keys, it.key()));
             slice_row_bytes += rows.map(|row| row.size_bytes() as u64).sum::<u64>();
         }
     }

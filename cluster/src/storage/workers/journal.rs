@@ -1,5 +1,6 @@
 //! The worker that appends to the journal.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -9,12 +10,12 @@ use prost::Message;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::Instant;
 
-use super::{DiskEvent, PollTimer, next_poll, none_if_disk_full};
+use super::{DiskEvent, MachineId, PollTimer, next_poll, none_if_disk_full};
 use crate::counters::{Counter, Counters};
 use crate::limits::JOURNAL_FRAME_BYTES;
 use crate::storage::journal::Journal;
 
-/// The sequence number of a [`JournalJob`].
+/// The sequence number of a [`JournalJob`] among those of its machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct JournalTicket(pub u64);
 
@@ -30,18 +31,22 @@ pub(crate) struct JournalJob {
 /// the next.
 pub(crate) async fn run_journal(
     mut journal: Journal,
-    mut jobs: UnboundedReceiver<JournalJob>,
+    mut jobs: UnboundedReceiver<(MachineId, JournalJob)>,
     mut timer: PollTimer,
     counters: Arc<Counters>,
-    report: impl Fn(DiskEvent),
+    report: impl Fn(MachineId, DiskEvent),
 ) -> io::Result<()> {
     let mut queued = Vec::new();
+    let mut reported_bytes = 0;
     while jobs.recv_many(&mut queued, usize::MAX).await > 0 {
         let mut queued = queued.drain(..).peekable();
-        while let Some(JournalJob { mut ticket, mut records, starts_segment }) = queued.next() {
+        while let Some((machine, JournalJob { ticket, mut records, starts_segment })) =
+            queued.next()
+        {
+            let mut tickets = BTreeMap::from([(machine, ticket)]);
             // Combine the following jobs with this one, up to the next that begins a segment.
-            while let Some(later) = queued.next_if(|job| !job.starts_segment) {
-                ticket = later.ticket;
+            while let Some((machine, later)) = queued.next_if(|(_, job)| !job.starts_segment) {
+                tickets.insert(machine, later.ticket);
                 records.extend(later.records);
             }
 
@@ -50,6 +55,7 @@ pub(crate) async fn run_journal(
                     next_poll(&mut timer).await?;
                 }
                 counters.increment(Counter::Checkpoints);
+                reported_bytes = 0;
             }
 
             let start = Instant::now();
@@ -60,7 +66,16 @@ pub(crate) async fn run_journal(
             }
             counters.sync_time.observe(start.elapsed().as_secs_f64());
             counters.increment(Counter::Syncs);
-            report(DiskEvent::Synced { ticket, size: journal.size() });
+            for (machine, ticket) in tickets {
+                report(machine, DiskEvent::Synced(ticket));
+            }
+
+            // Reporting every sync would wake the control machine for every write.
+            let size = journal.size();
+            if size.segment_bytes.abs_diff(reported_bytes) > reported_bytes / 16 {
+                reported_bytes = size.segment_bytes;
+                report(MachineId::CONTROL, DiskEvent::JournalSize(size));
+            }
         }
     }
     Ok(())

@@ -1,12 +1,13 @@
-//! The background tasks that write to the disk, so that the state machine never waits for a write.
+//! The background tasks that use the disk, so that no state machine ever waits for it.
 //!
-//! The state machine sends jobs, and the workers report [`DiskEvent`]s. Each worker has its own
-//! thread, so a long merge does not delay a commit:
+//! The machines send jobs, and the workers report [`DiskEvent`]s. Each worker has its own thread,
+//! so a long merge does not delay a commit:
 //!
-//! - [`journal`] appends records and syncs them, with group commit.
-//! - [`table`] applies rows to the memtable, and flushes it.
+//! - [`journal`] appends records and syncs them, with one group commit for all machines.
+//! - [`table`] applies rows to the memtable, and has a second thread that flushes it.
+//! - [`reader`] prefetches blocks, on several threads.
 //! - [`maintenance`] finishes checkpoints, merges the table's runs and drives the [`scrubber`].
-//! - [`space`] reports when the disk is nearly full.
+//! - [`space`] reports how full the disk is.
 //!
 //! A full disk never stops a worker: it waits for the next tick of the [`PollTimer`] and retries.
 //! Any other error ends the task, and with it the node, because after a failed sync the state of
@@ -14,36 +15,51 @@
 
 mod journal;
 mod maintenance;
+mod reader;
 mod scrubber;
 mod space;
 mod table;
 
 use std::io;
 
+use pawl_proto::PartitionId;
 use tokio::sync::watch;
 
 pub(crate) use journal::{JournalJob, JournalTicket, run_journal};
 pub(crate) use maintenance::{Maintenance, MaintenanceJob};
+pub(crate) use reader::run_prefetches;
 pub(crate) use space::watch_space;
-pub(crate) use table::{StoreWrite, TableJob, TableTicket, run_table};
+pub(crate) use table::{FlushTicket, StoreWrite, TableJob, TableTicket, TableWorker, run_flushes};
 
 use super::{JournalSize, is_out_of_space};
 use crate::counters::{Counter, Counters};
 use crate::timing::Ticks;
 
-/// A report from a worker. Jobs finish in order, so a ticket also covers all earlier tickets.
+/// One of a node's state machines. Each numbers its own jobs, and gets the events for them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct MachineId(pub u32);
+
+impl MachineId {
+    /// The data machines are numbered from 1.
+    pub const CONTROL: Self = Self(0);
+}
+
+/// A report from a worker. Jobs of one kind finish in order, so a ticket also covers all earlier
+/// tickets.
 #[derive(Debug)]
 pub(crate) enum DiskEvent {
-    /// The journal is durable up to `ticket`.
-    Synced {
-        ticket: JournalTicket,
-        size: JournalSize,
-    },
-    /// The table has finished a job. A write is now readable, but durable only after a later sync.
+    /// The journal is durable up to this ticket.
+    Synced(JournalTicket),
+    /// For the control machine: the journal's size has changed noticeably.
+    JournalSize(JournalSize),
+    /// The table has finished a write. It is now readable, but durable only after a later flush.
     Written(TableTicket),
-    /// The free space has crossed the reserve, in either direction.
+    Flushed(FlushTicket),
+    /// One job of a prefetch is done.
+    Prefetched(PartitionId),
+    /// The free space has crossed the reserve, or a power of two.
     Space {
-        is_low: bool,
+        free_bytes: u64,
     },
     /// A journal file is damaged or missing, and a checkpoint would replace it.
     CheckpointNeeded,
@@ -51,7 +67,7 @@ pub(crate) enum DiskEvent {
     SnapshotEncoded(raft::eraftpb::Snapshot),
 }
 
-/// The workers' clock. It publishes the state machine's time every
+/// The workers' clock. It publishes the control machine's time every
 /// [`crate::timing::DISK_POLL_INTERVAL`].
 pub(crate) type PollTimer = watch::Receiver<Ticks>;
 

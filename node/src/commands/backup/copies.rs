@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
-use pawl_cluster::limits::APPLY_BATCH_BYTES;
+use pawl_cluster::limits::BACKUP_PAGE_BYTES;
 use pawl_proto::{BackupCursor, BatchId, Dump, DumpPage, IndexId, PartitionId, row};
 use prost::Message;
 
@@ -160,7 +160,7 @@ impl<'a> PartitionCopies<'a> {
         cut: Option<BatchId>,
     ) -> Result<bool> {
         loop {
-            let dump = Dump { after: copy.end.clone(), bytes: APPLY_BATCH_BYTES as u64, cut };
+            let dump = Dump { after: copy.end.clone(), bytes: BACKUP_PAGE_BYTES as u64, cut };
             let response = pages::request_page(self.cluster, shard, dump)?;
             if response.status == 410 {
                 return Ok(false);

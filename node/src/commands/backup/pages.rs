@@ -9,7 +9,7 @@
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
-use pawl_cluster::limits::APPLY_BATCH_BYTES;
+use pawl_cluster::limits::BACKUP_PAGE_BYTES;
 use pawl_proto::{Dump, DumpPage, PartitionId};
 use prost::Message;
 
@@ -37,7 +37,7 @@ pub(crate) fn read_partition<S>(
             let response = request_page(
                 cluster,
                 partition,
-                Dump { after, bytes: APPLY_BATCH_BYTES as u64, cut: None },
+                Dump { after, bytes: BACKUP_PAGE_BYTES as u64, cut: None },
             )?;
             match response.status {
                 200 => {}

@@ -14,9 +14,6 @@ use crate::remote::{Connection, Endpoint, Response, printable};
 const SHARDS: u64 = 3;
 const MAX_COPIES: u64 = 3;
 const PRELOAD_CONCURRENCY: usize = 6;
-/// The fewest documents that a cluster is expected to index before a refresh times out.
-const MIN_DOCUMENTS_PER_REFRESH: u64 = 100_000;
-
 pub(super) struct TargetCluster {
     pub nodes: Vec<Endpoint>,
     /// The product, version and size of the cluster, for the report's heading.
@@ -101,16 +98,7 @@ impl TargetCluster {
         let bulks = stream::iter((1..=documents).step_by(BULK_DOCUMENTS as usize).enumerate());
         bulks.map(send_bulk).buffer_unordered(PRELOAD_CONCURRENCY).try_collect::<()>().await?;
 
-        // Pawl stores documents faster than it indexes them, and may be minutes behind by now. So
-        // retry a refresh that times out.
-        let refresh = format!("/{index}/_refresh");
-        let mut response = self.request("POST", &refresh, "").await?;
-        for _ in 0..documents / MIN_DOCUMENTS_PER_REFRESH {
-            if response.status == 503 {
-                response = self.request("POST", &refresh, "").await?;
-            }
-        }
-        response.success_body().map(drop)
+        self.refresh(index).await
     }
 
     pub async fn refresh(&self, index: &str) -> Result<()> {

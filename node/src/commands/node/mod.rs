@@ -37,12 +37,14 @@ use self::process_usage::ProcessProbe;
 use self::security::SecurityConfig;
 use crate::cli::{NodeArgs, config};
 use crate::http::{self, Api, HttpSettings};
+use crate::resources;
 use crate::signals::StopSignals;
 
-pub async fn run(args: NodeArgs) -> Result<()> {
+pub async fn run(args: NodeArgs, threads: usize) -> Result<()> {
     let mut signals = StopSignals::new()?;
     let seeds = seeds(&args)?;
-    let max_connections = open_files::init_connection_limit()?;
+    let memory_bytes = args.memory.map_or_else(|| resources::default_memory_bytes(1), Ok)?;
+    let sizes = open_files::divide(Sizes::for_memory(memory_bytes))?;
     if let Some(scripts) = &args.scripts {
         std::fs::read_dir(scripts)
             .with_context(|| format!("cannot read --scripts {}", scripts.display()))?;
@@ -71,13 +73,14 @@ pub async fn run(args: NodeArgs) -> Result<()> {
         may_bootstrap: !directory.has_damaged_journal(),
         lock_types: args.lock_types.iter().map(|it| it.trim().to_owned()).collect(),
         rebuild_delay: args.rebuild_delay,
-        sizes: Sizes::default(),
+        data_machines: sizes.parallelism(threads) as u32,
+        sizes,
     };
     let SecurityConfig { tls, admin_password, .. } = security;
     tls.as_ref().map_or(Ok(()), |tls| tls.verify_own_certificate(&config.transport_address))?;
 
     let opened = async {
-        let host = system::host(&directory, peer_listener).await?;
+        let host = system::host(&directory, peer_listener, threads).await?;
         Engine::open(config, if let Some(tls) = &tls { tls.secure_peers(host) } else { host }).await
     };
     let (engine, client) = opened
@@ -88,13 +91,14 @@ pub async fn run(args: NodeArgs) -> Result<()> {
     let engine = engine.with_process_probe(Arc::new(move || probe.read()));
     let NodeInfo { id, name, http_address, .. } = client.node_info();
     let scheme = if tls.is_some() { "https" } else { "http" };
-    tracing::info!(%id, "node {name} serves {scheme}://{http_address}");
+    let memory_mib = memory_bytes >> 20;
+    tracing::info!(%id, threads, memory_mib, "node {name} serves {scheme}://{http_address}");
 
     let settings = HttpSettings {
         scripts_dir: args.scripts.clone(),
         is_loopback: client_listener.local_addr()?.ip().is_loopback(),
         idle_timeout: args.idle_timeout,
-        max_connections,
+
         requires_auth: admin_password.is_some(),
         is_dev: args.dev,
         reported_version: args.reported_version,

@@ -155,13 +155,14 @@ fn matches_hash(PasswordHash { iterations, salt, hash }: &PasswordHash, password
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
-    use pawl_cluster::system::System;
+    use pawl_cluster::system::OsThreads;
 
     use super::*;
 
     #[tokio::test]
     async fn only_a_password_cached_for_this_hash_skips_the_queue() {
-        let (passwords, stored) = (PasswordHasher::new(Arc::new(System)), hash_password("right!"));
+        let (passwords, stored) =
+            (PasswordHasher::new(Arc::new(OsThreads { cores: 2 })), hash_password("right!"));
         let changed = PasswordHash { hash: vec![1; 32].into(), ..stored.clone() };
         let verify = |stored, password: &str| passwords.verify("u", stored, password.into());
         assert!(verify(Some(&stored), "right!").await.unwrap());

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use hyper::http::request::Parts;
 use pawl_cluster::Client;
-use pawl_cluster::limits::MAX_CONNECTIONS;
+
 use pawl_cluster::timing::IDLE_TIMEOUT;
 use pawl_proto::{Accounts, Level};
 
@@ -39,8 +39,7 @@ pub struct HttpSettings {
     pub is_loopback: bool,
     /// How long a connection may be idle, between requests or in the middle of one.
     pub idle_timeout: Duration,
-    /// How many connections may be open.
-    pub max_connections: usize,
+
     /// Whether every request needs credentials, even before the cluster has a user.
     pub requires_auth: bool,
     /// Whether the node runs under `pawl dev`, which reads commands to kill and start nodes from
@@ -58,7 +57,7 @@ impl Default for HttpSettings {
             scripts_dir: None,
             is_loopback: false,
             idle_timeout: IDLE_TIMEOUT,
-            max_connections: MAX_CONNECTIONS,
+
             requires_auth: false,
             is_dev: false,
             reported_version: None,
@@ -96,7 +95,7 @@ impl Api {
     /// Creates the API for the node that `client` belongs to.
     pub fn new(client: Client, settings: HttpSettings) -> Self {
         let shared = SharedState {
-            waiter_slots: waiter_slots::WaiterSlots::for_connections(settings.max_connections),
+            waiter_slots: waiter_slots::WaiterSlots::for_connections(client.sizes().connections),
             settings,
             workers: workers::WorkerPool::new(client.workers()),
             passwords: auth::PasswordHasher::new(client.workers()),

@@ -13,9 +13,9 @@ use hyper::header::{CONTENT_ENCODING, EXPECT};
 use hyper::{HeaderMap, StatusCode};
 use pawl_cluster::MemoryReservation;
 use pawl_cluster::limits::{
-    MAX_BODY_BYTES, MAX_CHANGES_BODY_BYTES, MAX_DEFINITION_BYTES, MAX_DOCUMENT_BYTES,
-    MAX_MULTI_GET_BYTES, MAX_SEARCH_BODY_BYTES, MAX_TRANSACTION_BODY_BYTES, MAX_UPDATE_BYTES,
-    MIN_BYTES_PER_SECOND,
+    MAX_BODY_BYTES, MAX_CHANGES_BODY_BYTES, MAX_DEFINITION_BYTES, MAX_MULTI_GET_BYTES,
+    MAX_SEARCH_BODY_BYTES, MAX_TRANSACTION_BODY_BYTES, MAX_UPDATE_BYTES, MIN_BYTES_PER_SECOND,
+    Sizes,
 };
 use tokio::time::{timeout, timeout_at};
 
@@ -42,10 +42,14 @@ enum Encoding {
 }
 
 /// Rejects a body whose `Content-Length` exceeds the limit of its route, without receiving it.
-pub(super) fn check_content_length(resource: &Resource<'_>, body: &Incoming) -> Result<()> {
+pub(super) fn check_content_length(
+    resource: &Resource<'_>,
+    body: &Incoming,
+    sizes: &Sizes,
+) -> Result<()> {
     use Resource::*;
     let (what, limit) = match resource {
-        Document(_) | Documents(_) | Create(_) => ("the document", MAX_DOCUMENT_BYTES),
+        Document(_) | Documents(_) | Create(_) => ("the document", sizes.document_bytes),
         Update(_) => ("the update", MAX_UPDATE_BYTES),
         Transaction(_) => ("the transaction", MAX_TRANSACTION_BODY_BYTES),
         MultiGet(_) => ("the mget", MAX_MULTI_GET_BYTES),

@@ -96,7 +96,7 @@ async fn try_handle(
     let api = &authorize::authorize(api, head, &params, &resource, opaque_id).await?;
 
     params.allows_legacy_booleans = is_typed(&resource);
-    body::check_content_length(&resource, body)?;
+    body::check_content_length(&resource, body, api.client.sizes())?;
     let body = body::read(&head.headers, body, reservation, api).await?;
     let reports_version_7 = api.settings.reported_version.is_some_and(|[major, ..]| major <= 7);
     let request = Request { head, params, body, reservation, reports_version_7 };

@@ -64,7 +64,7 @@ const REJECTION_TIMEOUT: Duration = Duration::from_secs(1);
 /// Serves until `stop` completes, and then finishes the requests in progress.
 pub async fn serve(mut listener: Box<dyn Listener>, api: Api, stop: impl Future<Output = ()>) {
     let idle_timeout = api.settings.idle_timeout;
-    let limit = api.settings.max_connections;
+    let limit = api.client.sizes().connections;
     let [connection_slots, rejection_slots] =
         [limit, MAX_PENDING_REJECTIONS].map(|count| Arc::new(Semaphore::new(count)));
     let shared = Arc::new((api, AtomicBool::new(false)));

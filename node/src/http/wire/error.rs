@@ -294,7 +294,7 @@ impl From<RequestFailure> for ApiError {
             | RequestFailure::TooFewCopies { .. } => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable_shards_exception")
             }
-            RequestFailure::ReplyTooLarge => {
+            RequestFailure::ReplyTooLarge(_) => {
                 (StatusCode::BAD_REQUEST, "illegal_argument_exception")
             }
             RequestFailure::Restoring => {
@@ -308,8 +308,8 @@ impl From<RequestFailure> for ApiError {
                 (StatusCode::NOT_FOUND, "index_not_found_exception")
             }
             RequestFailure::Forbidden => return Self::forbidden(failure),
-            RequestFailure::RequestTooLarge => return Self::content_too_long(failure),
-            RequestFailure::NoMemory => {
+            RequestFailure::RequestTooLarge(_) => return Self::content_too_long(failure),
+            RequestFailure::NoMemory(_) | RequestFailure::TooManyLeases(_) => {
                 (StatusCode::TOO_MANY_REQUESTS, "circuit_breaking_exception")
             }
             RequestFailure::Overloaded => {

@@ -134,6 +134,9 @@ impl<'a> Params<'a> {
 
     /// Consumes a parameter. It may be repeated, but only with the same value.
     pub fn text(&mut self, name: &'static str) -> Result<Option<Cow<'a, str>>> {
+        if self.remaining.is_empty() {
+            return Ok(None);
+        }
         let mut values =
             self.remaining.extract_if(.., |(key, _)| key == name).map(|(_, value)| value);
         let first = values.next();

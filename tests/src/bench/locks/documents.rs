@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use pawl_cluster::limits::MAX_TOTAL_LOCK_DOCUMENT_BYTES;
+use pawl_cluster::limits::Sizes;
 use serde_json::json;
 
 use crate::bench::CounterLoad;
@@ -69,7 +69,7 @@ pub async fn documents(program: &Path, bytes: usize) -> Result<()> {
 async fn write_until_rejected(http: &mut HttpClient, bytes: usize) -> Result<usize> {
     let source = json!({ "pad": "x".repeat(bytes) });
     let items = (BULK_BYTES / bytes.max(1)).clamp(1, MAX_BULK_ITEMS);
-    for first in (0..=MAX_TOTAL_LOCK_DOCUMENT_BYTES / bytes.max(1)).step_by(items) {
+    for first in (0..=Sizes::default().total_lock_document_bytes / bytes.max(1)).step_by(items) {
         let line = |id| format!("{{\"index\":{{\"_id\":\"{id:08}\"}}}}\n{source}\n");
         let lines: String = (first..first + items).map(line).collect();
         let response = http.request(&format!("POST /held/_bulk {lines}")).await;

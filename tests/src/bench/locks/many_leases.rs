@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
-use pawl_cluster::limits::JOURNAL_SEGMENT_BYTES;
+use pawl_cluster::limits::Sizes;
 use pawl_cluster::system::System;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::task::JoinSet;
@@ -156,7 +156,7 @@ fn lock_client(cluster: &Cluster, node: usize, number: usize) -> PawlLockClient 
 async fn fill_journal(journal: &Path, holders: &mut [(PawlLockClient, Vec<String>)]) -> Result<()> {
     let start = Instant::now();
     for position in (0..holders[0].1.len()).cycle() {
-        if matches!(file_sizes(journal)?[..], [bytes] if bytes >= JOURNAL_SEGMENT_BYTES / 100 * 95)
+        if matches!(file_sizes(journal)?[..], [bytes] if bytes >= Sizes::default().journal_segment_bytes / 100 * 95)
         {
             break;
         }

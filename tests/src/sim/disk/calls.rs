@@ -5,15 +5,15 @@
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use pawl_cluster::storage::{Directory, File};
-use tokio::time::sleep;
+use rand::RngExt;
 
 use super::volatile::{DirectoryChange, FileChange, SharedInode};
-use super::{Device, DirectoryKind, PAGE_BYTES, SimDisk, SyncSpeed};
+use super::{Device, DirectoryKind, DiskSpeed, PAGE_BYTES, SimDisk};
+use crate::sim::workers::is_in_machine;
 
 /// Linux's `EIO`.
 const EIO: i32 = 5;
@@ -46,16 +46,7 @@ impl SimDisk {
     async fn wait_for_sync(&self) -> io::Result<()> {
         self.device().begin_call()?;
 
-        let extra_latency =
-            if let SyncSpeed::Slow(time) = self.device().speed { time } else { Duration::ZERO };
-        let latency = self.latency() + extra_latency;
-        if !latency.is_zero() {
-            sleep(latency).await;
-        }
-        while self.device().speed == SyncSpeed::Hung {
-            sleep(Duration::from_millis(50)).await;
-        }
-
+        self.wait(|disk| disk.device().speed).await;
         match std::mem::take(&mut self.device().fails_next_sync) {
             true => Err(io::Error::other("the simulated sync failed")),
             false => Ok(()),
@@ -127,12 +118,8 @@ impl Directory for SimDirectory {
     }
 }
 
-impl File for SimFile {
-    fn length(&self) -> io::Result<u64> {
-        Ok(self.inode.lock().bytes.current.len() as u64)
-    }
-
-    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+impl SimFile {
+    fn read_bytes(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
         let (start, end) = (offset as usize, offset as usize + length);
         let garbled = self.disk.device().garbled_text;
         let inode = self.inode.lock();
@@ -145,6 +132,25 @@ impl File for SimFile {
             bytes[at] ^= 1;
         }
         Ok(bytes)
+    }
+}
+
+impl File for SimFile {
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.inode.lock().bytes.current.len() as u64)
+    }
+
+    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        assert!(!is_in_machine(), "a state machine waits for the disk");
+        self.read_bytes(offset, length)
+    }
+
+    fn read_if_cached(&self, offset: u64, length: usize) -> Option<Vec<u8>> {
+        let is_cached = {
+            let device = &mut *self.disk.device();
+            device.read_speed == DiskSpeed::Normal && device.rng.random_bool(device.cache_hit_ratio)
+        };
+        is_cached.then(|| self.read_bytes(offset, length).ok())?
     }
 
     fn evict(&self, _: u64, _: usize) {}

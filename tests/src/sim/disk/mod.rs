@@ -21,6 +21,7 @@ use std::time::Duration;
 
 use pawl_cluster::storage::Directory;
 use rand::{RngExt, SeedableRng};
+use tokio::time::sleep;
 
 use self::calls::SimDirectory;
 use self::volatile::{DirectoryEntries, SharedInode, Volatile};
@@ -37,14 +38,14 @@ pub enum DirectoryKind {
     Table,
 }
 
-/// How long a disk's syncs take.
+/// How long a disk's syncs or reads take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SyncSpeed {
-    /// Syncs take the disk's usual latency.
+pub enum DiskSpeed {
+    /// They take the disk's usual latency.
     Normal,
-    /// Syncs take this much longer than usual.
+    /// They take this much longer than usual.
     Slow(Duration),
-    /// Syncs block until the speed is changed.
+    /// They block until the speed is changed.
     Hung,
 }
 
@@ -73,7 +74,11 @@ struct Device {
     blob_store: SimBlobStore,
     rng: Rng,
     max_latency_ms: u64,
-    speed: SyncSpeed,
+    speed: DiskSpeed,
+    read_speed: DiskSpeed,
+    indexing_delay: Duration,
+    /// The probability that a range of a file is in the operating system's cache.
+    cache_hit_ratio: f64,
     capacity_bytes: Option<u64>,
     fails_next_sync: bool,
     /// The number of mutating calls so far, including syncs.
@@ -110,7 +115,10 @@ impl SimDisk {
             blob_store: SimBlobStore::new(seed),
             rng: Rng::seed_from_u64(seed),
             max_latency_ms,
-            speed: SyncSpeed::Normal,
+            speed: DiskSpeed::Normal,
+            read_speed: DiskSpeed::Normal,
+            indexing_delay: Duration::ZERO,
+            cache_hit_ratio: [0.0, 0.6, 0.95][(seed % 3) as usize],
             capacity_bytes: None,
             fails_next_sync: false,
             calls: 0,
@@ -178,8 +186,40 @@ impl SimDisk {
     }
 
     /// Changes how long its syncs take.
-    pub fn set_speed(&self, speed: SyncSpeed) {
+    pub fn set_speed(&self, speed: DiskSpeed) {
         self.device().speed = speed;
+    }
+
+    /// Changes how long the table's prefetches take. Unless that is normal, every read needs one.
+    pub fn set_read_speed(&self, speed: DiskSpeed) {
+        self.device().read_speed = speed;
+    }
+
+    /// Makes each job of the threads that build search segments take this much longer.
+    pub fn delay_indexing(&self, delay: Duration) {
+        self.device().indexing_delay = delay;
+    }
+
+    /// The speed of the worker threads of this name.
+    pub(super) fn worker_speed(&self, name: &str) -> DiskSpeed {
+        match name {
+            "read" => self.device().read_speed,
+            "index" => DiskSpeed::Slow(self.device().indexing_delay),
+            _ => DiskSpeed::Normal,
+        }
+    }
+
+    /// Waits for as long as one operation takes at the given speed.
+    pub(super) async fn wait(&self, speed: impl Fn(&Self) -> DiskSpeed) {
+        let extra_latency =
+            if let DiskSpeed::Slow(time) = speed(self) { time } else { Duration::ZERO };
+        let latency = self.latency() + extra_latency;
+        if !latency.is_zero() {
+            sleep(latency).await;
+        }
+        while speed(self) == DiskSpeed::Hung {
+            sleep(Duration::from_millis(50)).await;
+        }
     }
 
     pub(super) fn fail_next_sync(&self, fails: bool) {

@@ -248,7 +248,9 @@ fn salvage_during_a_hold(is_sequencer_known: bool) {
     let options = SalvageOptions { lost: vec![B.to_string(), C.to_string()], ..Default::default() };
     let local_copies = BTreeMap::from([10, 20, 30].map(|it| (CopyId(it + A as u64), true)));
     let catalog = Arc::make_mut(&mut cluster.state.catalog);
-    catalog.indices.retain(|id, _| is_sequencer_known || *id != SEQUENCER.index);
+    if !is_sequencer_known {
+        catalog.indices.remove(&SEQUENCER.index);
+    }
     let report = salvage_catalog(catalog, placement(A).node, &options, &local_copies).unwrap();
     assert!(report.has_lost_decisions == is_sequencer_known && report.lost.is_empty());
 

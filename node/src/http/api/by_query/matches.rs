@@ -161,7 +161,9 @@ impl<'a> MatchCursor<'a> {
                     continue;
                 }
                 // The documents are large, so read fewer at a time.
-                Err(SearchError::Failed(RequestFailure::ReplyTooLarge)) if self.spec.size > 1 => {
+                Err(SearchError::Failed(RequestFailure::ReplyTooLarge(_)))
+                    if self.spec.size > 1 =>
+                {
                     self.spec.size /= 2;
                     continue;
                 }

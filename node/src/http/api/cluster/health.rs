@@ -194,6 +194,9 @@ pub(crate) async fn get(
     body["delayed_unassigned_shards"] = counts.delayed.into();
     body["active_shards_percent_as_number"] = percent.into();
     let indices = indices_options.resolve_indices(api, &status.catalog, names);
+    let copies = indices.iter().flatten().flat_map(|it| &it.shards).flat_map(|it| &it.assigned);
+    body["search_lagging_shards"] =
+        copies.filter(|it| status.lagging_indices.contains(&it.copy)).count().into();
     if counts.color != HealthColor::Green {
         body["reasons"] = match &indices {
             Ok(indices) => health_reasons::describe_all(&status, indices).into(),

@@ -46,7 +46,9 @@ fn describe(status: &ClusterStatus, issue: HealthIssue<'_>) -> String {
                 if state == CopyState::Down { "which is down" } else { "which is catching up" };
             format!("[{}][{shard}] has a copy on {}, {state}", index.name, name(&node))
         }
-        HealthIssue::DiskStalled(node) => format!("the disk of {} is slow or hung", name(&node)),
+        HealthIssue::DiskStalled(node) => {
+            format!("the disk or a data machine of {} is slow or hung", name(&node))
+        }
         HealthIssue::Fault(index, shard, node, fault) => {
             format!(
                 "[{}][{shard}] has a copy on {} {}",

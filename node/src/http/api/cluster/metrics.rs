@@ -1,6 +1,7 @@
 //! `_metrics`: this node's metrics in the Prometheus text format.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use hyper::Method;
 use hyper::header::ACCEPT;
@@ -8,7 +9,7 @@ use hyper::http::request::Parts;
 use pawl_cluster::counters::Counter;
 use pawl_cluster::{ClusterStatus, HealthColor};
 use pawl_proto::copy_fault::Kind as Fault;
-use pawl_proto::{CopyId, CopyStats, NodeStats};
+use pawl_proto::{CopyId, CopyStats, CopyUsage, NodeStats};
 use prometheus::core::Collector;
 use prometheus::{IntCounter, IntGaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
 
@@ -17,6 +18,8 @@ use crate::http::context::{Api, VALID_NAMES};
 use crate::http::wire::error::Result;
 use crate::http::wire::request::Request;
 use crate::http::wire::response::ApiResponse;
+
+const USAGE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Whether a request for `/metrics` is a Prometheus scrape, or refers to an index named `metrics`.
 /// Prometheus accepts text, and Elasticsearch's clients accept JSON. Any other client gets the
@@ -48,6 +51,9 @@ pub(crate) async fn get(api: &Api, mut request: Request<'_>) -> Result<ApiRespon
     }
     scrape.add_cluster(api, &status, &stats);
     scrape.add_shards(&status, &stats);
+    let node = api.client.node_info().id;
+    let usage = api.client.collect_usage([node].into(), USAGE_TIMEOUT).await;
+    scrape.add_search_lag(&status, usage.get(&node).map_or(&[], |it| &it.copies));
     Ok(ApiResponse::with_content_type(
         TEXT_FORMAT,
         TextEncoder.encode_to_string(&scrape.0.gather()).expect(VALID_NAMES),
@@ -89,6 +95,11 @@ impl Scrape {
             fault.is_some_and(|fault| !matches!(fault, Fault::Unverified | Fault::Incomplete))
         };
         for (name, help, value) in [
+            (
+                "memory_budget_bytes",
+                "The memory that this node stays within.",
+                api.client.sizes().memory_bytes,
+            ),
             ("cluster_members", "The nodes of the cluster, up or down.", members),
             (
                 "cluster_members_up",
@@ -128,6 +139,27 @@ impl Scrape {
             ),
         ] {
             self.gauge(name, help, [])([], value as u64);
+        }
+    }
+
+    fn add_search_lag(&self, status: &ClusterStatus, copies: &[CopyUsage]) {
+        let labels = ["index", "shard"];
+        let bytes = self.gauge(
+            "search_lag_bytes",
+            "The writes that a copy on this node has applied, and its search index lacks.",
+            labels,
+        );
+        let age = self.gauge(
+            "search_lag_milliseconds",
+            "For how long the search index of a copy on this node has lacked a write.",
+            labels,
+        );
+        for copy in copies.iter().filter(|it| status.catalog.shard(it.partition).is_some()) {
+            if let Some(index) = status.catalog.index(copy.partition.index) {
+                let number = copy.partition.shard().to_string();
+                bytes([&index.name, &number], copy.lag_bytes);
+                age([&index.name, &number], copy.lag_ms);
+            }
         }
     }
 

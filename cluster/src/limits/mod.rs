@@ -1,11 +1,12 @@
 //! Every limit on a size or a count. Each constant's comment says what it bounds.
 //!
-//! Limits on time are in [`crate::timing`], limits on scripts in [`pawl_script::limits`], and
-//! limits on mappings and queries in [`pawl_search::limits`].
+//! The limits that depend on a node's memory are in [`Sizes`]. Limits on time are in
+//! [`crate::timing`], limits on scripts in [`pawl_script::limits`], and limits
+//! on mappings and queries in [`pawl_search::limits`].
 
-use std::time::Duration;
+mod sizes;
 
-use crate::timing::SCRUB_PAUSE;
+pub use sizes::{MIN_MEMORY_BYTES, Sizes};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -16,7 +17,7 @@ const MIB: usize = 1024 * KIB;
 pub const MAX_REQUEST_HEAD_BYTES: usize = 24 * KIB;
 /// The body of a request, both before and after gzip decompression.
 pub const MAX_BODY_BYTES: usize = 100 * MIB;
-/// The source of a document.
+/// The source of a document, on a node with enough memory: see [`Sizes::document_bytes`].
 pub const MAX_DOCUMENT_BYTES: usize = 16 * MIB;
 /// The body of an update, which may hold a partial document and an upsert.
 pub const MAX_UPDATE_BYTES: usize = 2 * MAX_DOCUMENT_BYTES + MIB;
@@ -122,9 +123,7 @@ pub const MAX_CLUSTER_SHARDS: usize = 10_000;
 
 /// Client connections to one node. The limit is lower if the process may not open enough files.
 pub const MAX_CONNECTIONS: usize = 16_384;
-/// The memory for the bodies, items and responses of all open requests on one node.
-pub const MAX_IN_FLIGHT_BYTES: usize = 384 * MIB;
-/// A request that needs no more than this is accepted even at [`MAX_IN_FLIGHT_BYTES`].
+/// A request that needs no more than this is accepted even at [`Sizes::in_flight_bytes`].
 pub const SMALL_REQUEST_BYTES: usize = 8 * KIB;
 /// The memory that is charged for each item of a bulk or mget, in addition to its text.
 pub const ITEM_OVERHEAD_BYTES: usize = KIB;
@@ -134,17 +133,6 @@ pub const MAX_OPEN_BATCHES: usize = 16_384;
 pub const MAX_OPEN_SEARCHES: usize = 4096;
 /// The search contexts that one node keeps for scrolls and points in time, one for each shard.
 pub const MAX_SEARCH_CONTEXTS: usize = 2000;
-/// The queries of the scrolls that one node keeps.
-pub const MAX_SEARCH_CONTEXT_BYTES: usize = 64 * MIB;
-/// The lock documents of all indices, including their tombstones, fences and idempotency records.
-/// Every node keeps them in memory.
-pub const MAX_TOTAL_LOCK_DOCUMENT_BYTES: usize = 64 * MIB;
-/// Writes that wait for room in a log, over all the primaries of one node.
-pub const MAX_QUEUED_WRITE_BYTES: usize = 64 * MIB;
-/// Queued reads, and queued writes that will be rejected, over all the primaries of one node.
-pub const MAX_QUEUED_READ_BYTES: usize = 64 * MIB;
-/// Replies that wait for a commit or a leadership round, over all the primaries of one node.
-pub const MAX_PENDING_REPLY_BYTES: usize = 128 * MIB;
 /// Open requests to the lock service on one node, including those that wait for a lock.
 pub const MAX_OPEN_LOCK_REQUESTS: usize = 2 * MAX_CONNECTIONS;
 /// Requests on one node that wait for their password to be hashed.
@@ -162,9 +150,6 @@ pub const LOCK_ENTRY_OVERHEAD_BYTES: usize = 320;
 
 // Batches and buffers. Work beyond these limits waits.
 
-/// The batches that one node has in flight whose updates return their documents. The reply to a
-/// write cannot be rejected, and its size is not known in advance, so the count is limited.
-pub const MAX_RETURNING_BATCHES: usize = 16;
 /// The operations in one batch.
 pub const MAX_BATCH_OPERATIONS: usize = 1000;
 /// The items of all the transactions in one batch of the sequencer.
@@ -183,21 +168,8 @@ pub const ENTRY_BATCH_BYTES: usize = 512 * KIB;
 pub const REPLICATION_WINDOW_BYTES: usize = 4 * MIB;
 /// One partition's entries that are not yet applied to the table. Beyond this, new writes wait.
 pub const MAX_PARTITION_BACKLOG_BYTES: usize = 16 * MIB;
-/// The unapplied entries of all the copies on one node.
-pub const MAX_NODE_BACKLOG_BYTES: usize = 128 * MIB;
-/// A batch of rows, for the table or for a rebuild, is full at this size.
-pub const APPLY_BATCH_BYTES: usize = MIB;
-/// Applied entries that one node keeps in memory for copies that are behind.
-pub const MAX_RETAINED_BYTES: usize = 64 * MIB;
-/// The size at which the journal starts a new segment and frees the old ones.
-pub const JOURNAL_SEGMENT_BYTES: u64 = 32 * MIB as u64;
 /// A frame of the journal is full at this size.
 pub const JOURNAL_FRAME_BYTES: usize = 64 * MIB;
-/// The zeros that are written ahead of the journal's end.
-pub const JOURNAL_PADDING_BYTES: usize = 512 * KIB;
-/// The rows that the table buffers in memory. A journal checkpoint usually flushes them before they
-/// reach this size.
-pub const MEMTABLE_BYTES: usize = 48 * MIB;
 /// The number of sorted runs of similar size that the table merges at once.
 pub const TABLE_RUNS_PER_MERGE: usize = 6;
 /// When the table has this many sorted runs, a flush waits for merges.
@@ -206,15 +178,16 @@ pub const MAX_TABLE_RUNS: usize = 48;
 /// [`DISK_POLL_INTERVAL`](crate::timing::DISK_POLL_INTERVAL) apart, before it copies the row as
 /// damaged.
 pub const MAX_MERGE_READ_ATTEMPTS: u32 = 20;
-/// The size at which the table starts another file. A merge needs free space for one file for each
-/// input run.
-pub const TABLE_FILE_BYTES: u64 = 8 * MIB as u64;
-/// The values that are compressed together, and so the most that one flipped bit can damage.
-pub const TABLE_BLOCK_BYTES: usize = 4 * KIB;
-/// The table's block cache.
-pub const TABLE_CACHE_BYTES: usize = 64 * MIB;
-/// The files that the table keeps open.
-pub const MAX_TABLE_OPEN_FILES: usize = 128;
+/// The files that the table keeps open, at least and at most. It gets an eighth of the process's.
+pub const TABLE_OPEN_FILES: std::ops::RangeInclusive<usize> = 128..=8192;
+/// A prefetch stops reading further rows once it has pinned this much.
+pub const MAX_PREFETCH_BYTES: usize = 4 * MIB;
+/// The least that a prefetch reads ahead of a scan.
+pub const MIN_READ_AHEAD_BYTES: usize = 256 * KIB;
+/// The rows of a prefetch that one worker reads at a time.
+pub const ROWS_PER_PREFETCH_JOB: usize = 32;
+/// The prefetch jobs that one state machine has outstanding. Beyond this, requests that miss wait.
+pub const MAX_PREFETCH_JOBS: usize = 256;
 /// The damaged rows that one node tracks. Any others are detected again later.
 pub const MAX_DAMAGE_REPORTS: usize = 4096;
 /// The damaged rows that one node requests from other copies in one tick.
@@ -224,13 +197,13 @@ pub const MAX_FAULTS_PER_HEARTBEAT: usize = 256;
 /// The read rate of the scrubber for the table and the journal. The scrubber for search files has
 /// the same rate again.
 pub const SCRUB_BYTES_PER_SECOND: u64 = 4 * MIB as u64;
-/// Applied Raft entries kept for followers that are behind.
-pub const MAX_RAFT_RETAINED_BYTES: usize = 4 * MIB;
 /// Rows that one entry purges.
 pub const MAX_PURGED_ROWS_PER_ENTRY: usize = 4096;
 /// Overdue documents that are deleted in one tick, both by one node and in one index. As many again
 /// as have just been written may follow. Documents that requests ask for do not count.
 pub const MAX_EXPIRED_DOCUMENTS_PER_TICK: usize = 1000;
+/// A page of a backup is full at this size.
+pub const BACKUP_PAGE_BYTES: usize = MIB;
 /// A page of changes is full at this size.
 pub const CHANGE_PAGE_BYTES: usize = 4 * MIB;
 /// How many times one request reads a page's worth of changes that its filter mostly rejects,
@@ -245,32 +218,16 @@ pub const MAX_CONCURRENT_SHARD_REQUESTS: usize = 32;
 pub const MAX_INLINE_FETCH_BYTES: usize = 256 * KIB;
 /// A page with more hits than this fetches its documents in a separate phase.
 pub const MAX_INLINE_FETCH_HITS: usize = 50;
-/// A new segment of a search index is full once its documents reach this size.
-pub const SEARCH_SEGMENT_SOURCE_BYTES: usize = 4 * MIB;
 /// A new segment of a search index is also full at this many documents.
 pub const SEARCH_SEGMENT_DOCUMENTS: usize = 16_384;
-/// A smaller segment stays in memory, since rebuilding it is cheaper than storing it.
-pub const MIN_SEARCH_FILE_BYTES: usize = 32 * KIB;
-/// The keys of documents that wait to be indexed on one node. Beyond this, the keys are dropped,
-/// and a scan of the table finds the changed documents.
-pub const MAX_SEARCH_BACKLOG_BYTES: usize = 32 * MIB;
-/// The documents that are buffered for indexing by one node's primaries. Beyond this they are read
-/// back from the table. A search may then see one write but not an earlier one, if both were made
-/// while the search waited.
-pub const MAX_SEARCH_BUFFERED_BYTES: usize = 8 * MIB;
-/// One node's cache of verified data from search files.
-pub const SEARCH_CACHE_BYTES: usize = 128 * MIB;
-/// The segments that one node keeps in memory because its disk has no room for them.
-pub const MAX_SEARCH_UNWRITTEN_BYTES: usize = 64 * MIB;
-/// Compiled scripts that one node keeps.
-pub const SCRIPT_CACHE_BYTES: usize = 32 * MIB;
+/// A primary does not wait for a replica that fetches a large merged segment more slowly.
+pub const MIN_SEGMENT_FETCH_BYTES_PER_SECOND: usize = 10 * MIB;
 /// The documents whose conflicts one node counts.
 pub const MAX_CONTENDED_DOCUMENTS: usize = 32;
-/// Inputs that wait for the state machine.
+/// The state machines over which one node spreads its shards.
+pub const MAX_DATA_MACHINES: u32 = 32;
+/// The requests and peers' messages that wait for one state machine.
 pub const INBOX_CAPACITY: usize = 4096;
-/// Messages that are queued for one connection. Further messages are dropped, and the component
-/// that sent them retries.
-pub const MAX_LINK_QUEUE_BYTES: usize = 128 * MIB;
 /// A frame from a peer. The largest is a snapshot of the metadata and all lock documents.
 pub const MAX_FRAME_BYTES: usize = 1024 * MIB;
 /// The first frame of a connection, before the peer is known to be a Pawl node.
@@ -278,7 +235,7 @@ pub const MAX_HELLO_BYTES: usize = 4 * KIB;
 /// The `NodeInfo` of other members in that first frame.
 pub const MAX_HELLO_NODE_INFO_BYTES: usize = 2 * KIB;
 /// A connection frees its buffer after a frame that is larger than this.
-pub const MAX_FRAME_BUFFER_BYTES: usize = 2 * MAX_DOCUMENT_BYTES;
+pub const MAX_FRAME_BUFFER_BYTES: usize = 2 * MIB;
 
 // The cluster.
 
@@ -302,72 +259,3 @@ pub const DEFAULT_COPIES: usize = 3;
 pub const MAX_RECOVERIES_PER_NODE: usize = 8;
 /// With less free disk space than this, a node rejects new documents.
 pub const DISK_RESERVE_BYTES: u64 = 256 * MIB as u64;
-
-/// The limits that a test may lower, to reach rare paths with little data.
-#[derive(Clone, Copy, Debug)]
-pub struct Sizes {
-    /// See [`JOURNAL_SEGMENT_BYTES`].
-    pub journal_segment_bytes: u64,
-    /// See [`JOURNAL_PADDING_BYTES`].
-    pub journal_padding_bytes: usize,
-    /// See [`MEMTABLE_BYTES`].
-    pub memtable_bytes: usize,
-    /// See [`TABLE_FILE_BYTES`].
-    pub table_file_bytes: u64,
-    /// See [`TABLE_BLOCK_BYTES`].
-    pub table_block_bytes: usize,
-    /// See [`TABLE_CACHE_BYTES`].
-    pub table_cache_bytes: usize,
-    /// See [`MAX_RETAINED_BYTES`].
-    pub retained_bytes: usize,
-    /// See [`MAX_RAFT_RETAINED_BYTES`].
-    pub raft_retained_bytes: usize,
-    /// See [`APPLY_BATCH_BYTES`].
-    pub apply_batch_bytes: usize,
-    /// See [`ENTRY_BATCH_BYTES`].
-    pub entry_batch_bytes: usize,
-    /// See [`SEARCH_SEGMENT_SOURCE_BYTES`].
-    pub search_segment_source_bytes: usize,
-    /// See [`MAX_SEARCH_BACKLOG_BYTES`].
-    pub search_backlog_bytes: usize,
-    /// See [`MAX_SEARCH_BUFFERED_BYTES`].
-    pub search_buffered_bytes: usize,
-    /// See [`MIN_SEARCH_FILE_BYTES`].
-    pub min_search_file_bytes: usize,
-    /// See [`MAX_SEARCH_UNWRITTEN_BYTES`].
-    pub search_unwritten_bytes: usize,
-    /// See [`SCRUB_PAUSE`].
-    pub scrub_pause: Duration,
-    /// See [`MAX_TOTAL_LOCK_DOCUMENT_BYTES`].
-    pub total_lock_document_bytes: usize,
-    /// See [`MAX_NODE_BACKLOG_BYTES`].
-    pub node_backlog_bytes: usize,
-    /// See [`MAX_QUEUED_WRITE_BYTES`].
-    pub queued_write_bytes: usize,
-}
-
-impl Default for Sizes {
-    fn default() -> Self {
-        Self {
-            journal_segment_bytes: JOURNAL_SEGMENT_BYTES,
-            journal_padding_bytes: JOURNAL_PADDING_BYTES,
-            memtable_bytes: MEMTABLE_BYTES,
-            table_file_bytes: TABLE_FILE_BYTES,
-            table_block_bytes: TABLE_BLOCK_BYTES,
-            table_cache_bytes: TABLE_CACHE_BYTES,
-            retained_bytes: MAX_RETAINED_BYTES,
-            raft_retained_bytes: MAX_RAFT_RETAINED_BYTES,
-            apply_batch_bytes: APPLY_BATCH_BYTES,
-            entry_batch_bytes: ENTRY_BATCH_BYTES,
-            search_segment_source_bytes: SEARCH_SEGMENT_SOURCE_BYTES,
-            search_backlog_bytes: MAX_SEARCH_BACKLOG_BYTES,
-            search_buffered_bytes: MAX_SEARCH_BUFFERED_BYTES,
-            min_search_file_bytes: MIN_SEARCH_FILE_BYTES,
-            search_unwritten_bytes: MAX_SEARCH_UNWRITTEN_BYTES,
-            scrub_pause: SCRUB_PAUSE,
-            total_lock_document_bytes: MAX_TOTAL_LOCK_DOCUMENT_BYTES,
-            node_backlog_bytes: MAX_NODE_BACKLOG_BYTES,
-            queued_write_bytes: MAX_QUEUED_WRITE_BYTES,
-        }
-    }
-}

@@ -1,0 +1,100 @@
+//! Directed tests of indexing on the primary only, and of the limit on its lag.
+
+use std::time::Duration;
+
+use pawl_cluster::counters::Counter;
+use pawl_cluster::host::BlobStore;
+use pawl_cluster::limits::Sizes;
+use pawl_tests::sim::KillType;
+
+use crate::scenario::{SEGMENT_DOCUMENTS, Scenario};
+
+const THREE_SEGMENTS: usize = 3 * SEGMENT_DOCUMENTS;
+
+fn lagging_shards(scenario: &mut Scenario) -> u64 {
+    scenario.retry_until_ok("GET /_cluster/health".into()).json["search_lagging_shards"]
+        .as_u64()
+        .unwrap()
+}
+
+#[test]
+fn a_document_is_indexed_once_and_a_new_primary_indexes_only_the_last_writes() {
+    let mut scenario = Scenario::new(3, Sizes::default());
+    scenario.write_segments();
+    scenario.delete(0..5);
+    scenario.wait(3);
+    assert_eq!(scenario.counter(Counter::DocumentsIndexed), THREE_SEGMENTS as u64);
+    assert_eq!(scenario.counter(Counter::SegmentsFetched), 2 * 3);
+
+    // The primary has yet to index these: five new documents, five overwrites and five deletes.
+    let primary = scenario.primary();
+    scenario.write(THREE_SEGMENTS - 5..THREE_SEGMENTS + 5);
+    scenario.delete(5..10);
+    scenario.cluster.kill(primary, KillType::Kill);
+    scenario.assert_finds(THREE_SEGMENTS - 5);
+    assert_eq!(scenario.counter(Counter::DocumentsIndexed), THREE_SEGMENTS as u64 + 10);
+    assert_eq!(scenario.counter(Counter::IndexScans), 0);
+}
+
+#[test]
+fn a_replica_that_could_fetch_nothing_is_reported_and_indexes_what_it_lacks_once_promoted() {
+    // It finds the documents by their keys or, with no room for those, by a scan.
+    for search_backlog_bytes in [1 << 20, 0] {
+        let sizes = Sizes { search_backlog_bytes, index_lag_bytes: 10_000, ..Sizes::default() };
+        let mut scenario = Scenario::new(3, sizes);
+        scenario.write_segments();
+        assert_eq!(lagging_shards(&mut scenario), 0);
+        let primary = scenario.primary();
+        let replicas = || (0..3).filter(|node| *node != primary);
+        replicas().for_each(|node| scenario.blob_store(node).reject_writes(true));
+        scenario.write(0..200);
+        scenario.run(async |mut nodes| {
+            drop(nodes.0[0].request("POST /docs/_forcemerge?max_num_segments=1").await)
+        });
+        scenario.wait(3);
+        assert_eq!(lagging_shards(&mut scenario), 2);
+
+        scenario.cluster.kill(primary, KillType::Kill);
+        replicas().for_each(|node| scenario.blob_store(node).reject_writes(false));
+        scenario.assert_finds(200);
+        scenario.wait(5);
+        assert_eq!(lagging_shards(&mut scenario), 0);
+    }
+}
+
+#[test]
+fn a_large_segment_is_merged_and_fetched_through_temporary_files() {
+    let sizes =
+        Sizes { buffered_segment_bytes: 10_000, search_chunk_bytes: 4000, ..Sizes::default() };
+    let mut scenario = Scenario::new(3, sizes);
+    scenario.write_segments();
+    scenario.retry_until_ok("POST /docs/_forcemerge?max_num_segments=1".into());
+    scenario.wait(40);
+    for node in 0..3 {
+        let files = scenario.blob_store(node);
+        assert_eq!(files.list().unwrap().len(), 2, "a checkpoint and one segment");
+        assert!(files.write_count() > 1000 * THREE_SEGMENTS as u64 / 4000);
+    }
+
+    let primary = scenario.primary();
+    scenario.cluster.kill(primary, KillType::Kill);
+    scenario.assert_finds(THREE_SEGMENTS);
+    assert_eq!(scenario.counter(Counter::DocumentsIndexed), THREE_SEGMENTS as u64);
+}
+
+#[test]
+fn writers_wait_for_a_slow_indexer_but_not_for_a_stuck_one() {
+    let mut scenario = Scenario::new(1, Sizes { index_lag_bytes: 20_000, ..Sizes::default() });
+    scenario.write(0..1);
+    scenario.cluster.disk(0).delay_indexing(Duration::from_millis(500));
+    for first in (0..300).step_by(10) {
+        scenario.write(first..first + 10);
+        let lag = first as u64 + 10 - scenario.counter(Counter::DocumentsIndexed).min(first as u64);
+        assert!(lag <= 30, "{lag} documents are not indexed");
+    }
+    assert!(scenario.counter(Counter::ThrottledTicks) > 0);
+
+    scenario.cluster.disk(0).delay_indexing(Duration::from_secs(100));
+    scenario.write(300..600);
+    assert!(scenario.counter(Counter::DocumentsIndexed) < 400);
+}
