@@ -68,6 +68,8 @@ pub const MAX_ELECTION_TIMEOUT: Ticks = millis(1700);
 pub const ELECTION_STAGGER: Ticks = millis(150);
 /// How long a small message waits for its reply before it is sent again.
 pub const RETRY_INTERVAL: Ticks = millis(250);
+/// How long the blocks of a finished prefetch stay in memory, if its read is not repeated.
+pub const IDLE_PREFETCH_TIMEOUT: Ticks = millis(500);
 /// How long a client request or a large message waits for its reply before it is sent again. After
 /// a broken connection it is resent without this wait, unless it is a metadata change.
 pub const RESEND_INTERVAL: Ticks = millis(1000);

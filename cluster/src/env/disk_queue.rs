@@ -51,6 +51,8 @@ pub(crate) struct DiskQueue {
     jobs: DiskJobs,
     /// Stores to purge, each once its journal ticket is synced.
     purges: VecDeque<(JournalTicket, StoreId)>,
+    /// Stores to purge, each once its flush is done.
+    purges_after_flush: VecDeque<(FlushTicket, StoreId)>,
     stall: StallDetector,
 }
 
@@ -138,7 +140,7 @@ impl DiskQueue {
     }
 
     /// Removes a store's rows, before any later write.
-    pub fn purge(&mut self, store: StoreId) {
+    fn purge(&mut self, store: StoreId) {
         self.jobs.table.push(TableJob::Purge(store));
     }
 
@@ -152,6 +154,13 @@ impl DiskQueue {
     pub fn purge_when_synced(&mut self, store: StoreId) {
         let ticket = self.barrier();
         self.purges.push_back((ticket, store));
+    }
+
+    /// Removes stores once the table's writes so far are durable. A purge that is merely queued
+    /// behind a flush could overtake it, if the disk is full.
+    pub fn purge_when_flushed(&mut self, stores: impl Iterator<Item = StoreId>) {
+        let ticket = self.flush_table();
+        self.purges_after_flush.extend(stores.map(|store| (ticket, store)));
     }
 
     pub fn queue_maintenance(&mut self, job: MaintenanceJob) {
@@ -222,6 +231,11 @@ impl DiskQueue {
         self.close_group_commit();
         assert!(!self.starts_segment, "a checkpoint must be journalled in the turn that begins it");
         while let Some((_, store)) = self.purges.pop_front_if(|(it, _)| *it <= self.synced) {
+            self.purge(store);
+        }
+        while let Some((_, store)) =
+            self.purges_after_flush.pop_front_if(|(it, _)| *it <= self.flushed)
+        {
             self.purge(store);
         }
         take(&mut self.jobs)

@@ -60,7 +60,7 @@ pub(crate) use machine_message::{
     CheckpointToken, ChildCopy, Inheritance, MachineHealth, MachineMessage, NodeStatus,
 };
 pub(crate) use peers::Peers;
-pub(crate) use pending_read::PendingRead;
+pub(crate) use pending_read::{PendingRead, PendingReads};
 pub use reservation::MemoryReservation;
 pub(crate) use retry::{RequestDeadline, ResendTimer, Target};
 pub(crate) use routing::MachineLayout;
@@ -129,6 +129,7 @@ pub(crate) struct Env {
     pub scripts: ScriptCache,
     pub peers: Peers,
     pub disk: DiskQueue,
+    pub pending_reads: PendingReads,
     messages: Vec<(NodeId, Kind)>,
     machine_messages: Vec<(MachineId, MachineMessage)>,
     loopback: Vec<Kind>,
@@ -161,6 +162,7 @@ impl Env {
             scripts: ScriptCache::new(sizes.script_cache_bytes / layout.data_machine_count()),
             peers: Peers::new(me, incarnation),
             disk: DiskQueue::default(),
+            pending_reads: PendingReads::default(),
             messages: Vec::new(),
             machine_messages: Vec::new(),
             loopback: Vec::new(),

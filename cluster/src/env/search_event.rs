@@ -19,11 +19,14 @@ use super::IndexProgress;
 #[derive(Debug)]
 pub(crate) enum SearchEvent {
     /// A copy has become complete, or has a new role or term. Its table has every entry below
-    /// `pending`, and its log holds the entries in `pending`.
+    /// `pending`, and its log holds the entries in `pending`. Those below `horizon` are being
+    /// applied, and include `transactions`.
     CopyReady {
         partition: PartitionId,
         store: StoreId,
         pending: Range<SeqNo>,
+        horizon: SeqNo,
+        transactions: TransactionProgress,
         term_history: Vec<TermStart>,
         is_primary: bool,
         progress: Arc<IndexProgress>,

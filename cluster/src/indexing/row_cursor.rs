@@ -58,12 +58,28 @@ enum Origin {
 }
 
 impl RowCursor {
-    pub fn new(changes: Changes, is_snapshot_exact: bool) -> Self {
-        Self { is_exact: is_snapshot_exact && changes.has_rows(), changes, ..Self::default() }
+    pub fn new(is_snapshot_exact: bool) -> Self {
+        Self { is_exact: is_snapshot_exact, ..Self::default() }
+    }
+
+    /// Adds changes, which are read before the rest of a scan.
+    pub fn add(&mut self, mut changes: Changes) {
+        assert!(!self.has_keys(), "the previous changes have been read");
+
+        // A scan may have indexed later versions than the buffered ones.
+        if self.is_scanning() {
+            changes.drop_rows();
+        }
+        self.is_exact &= changes.has_rows();
+        self.changes = changes;
     }
 
     pub fn is_done(&self) -> bool {
-        !self.is_scanning() && self.keys.is_empty() && self.changes.key_count() == 0
+        !self.is_scanning() && !self.has_keys()
+    }
+
+    pub fn has_keys(&self) -> bool {
+        !self.keys.is_empty() || self.changes.key_count() > 0
     }
 
     pub fn is_scanning(&self) -> bool {
@@ -91,7 +107,7 @@ impl RowCursor {
             RowSource::Store(store) => &Store::new(table, *store),
             RowSource::Memory(rows) => rows,
         };
-        match self.scan_from.clone() {
+        match self.scan_from.clone().filter(|_| !self.has_keys()) {
             Some(from) => self.scan(rows, from, SCAN_FACTOR * bytes),
             None => self.look_up(rows, bytes),
         }
@@ -103,6 +119,9 @@ impl RowCursor {
         from: Bytes,
         bytes: usize,
     ) -> storage::Result<RowBatch> {
+        // Release the memory of any changes that have interrupted the scan.
+        self.changes = Changes::default();
+
         let mut rows = Vec::new();
         let mut lag_bytes = 0;
         let mut rest = None;

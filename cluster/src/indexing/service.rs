@@ -83,11 +83,16 @@ impl SearchService {
                 partition,
                 store,
                 pending,
+                horizon,
+                transactions,
                 term_history,
                 is_primary,
                 progress,
             } => {
-                let set_role = |it: &Backlog| it.set_role(term_history, is_primary, progress);
+                let set_role = |it: &Backlog| {
+                    it.set_horizon(horizon, transactions);
+                    it.set_role(term_history, is_primary, progress);
+                };
                 self.update_or_start(partition, RowSource::Store(store), pending, set_role);
             }
             SearchEvent::Applying { partition, point, transactions } => {

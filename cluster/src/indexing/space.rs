@@ -58,7 +58,7 @@ pub(super) struct SpaceReservation {
 impl SpaceReservation {
     /// Adds `bytes` to `total`, or returns `None` if `fits` rejects the new total.
     fn new(total: &Arc<AtomicUsize>, bytes: usize, fits: impl Fn(usize) -> bool) -> Option<Self> {
-        let add = |total: usize| Some(total + bytes).filter(|total| fits(*total));
+        let add = |total: usize| total.checked_add(bytes).filter(|total| fits(*total));
         total.fetch_update(Relaxed, Relaxed, add).ok()?;
         Some(Self { total: total.clone(), bytes })
     }
@@ -79,6 +79,10 @@ pub(super) struct ByteBudget {
 impl ByteBudget {
     pub fn new(max_bytes: usize) -> Self {
         Self { used_bytes: Arc::default(), max_bytes }
+    }
+
+    pub fn is_half_full(&self) -> bool {
+        self.used_bytes.load(Relaxed) >= self.max_bytes / 2
     }
 
     pub fn reserve(&self, bytes: usize) -> Option<SpaceReservation> {
@@ -130,7 +134,7 @@ impl SpaceTracker {
 
     /// Whether a reservation is likely to succeed. This does not touch the disk.
     pub fn has_space(&self, priority: WritePriority, bytes: usize) -> bool {
-        self.fits_disk(priority, self.writing_bytes.load(Relaxed) + bytes)
+        self.fits_disk(priority, self.writing_bytes.load(Relaxed).saturating_add(bytes))
             || (bytes <= self.max_buffered_bytes()
                 && self.fits_memory(priority, self.unwritten_bytes.load(Relaxed) + bytes))
     }
@@ -154,7 +158,7 @@ impl SpaceTracker {
     }
 
     fn fits_disk(&self, priority: WritePriority, bytes: usize) -> bool {
-        self.free_bytes.load(Relaxed) >= priority.min_free_bytes() + bytes as u64
+        self.free_bytes.load(Relaxed) >= priority.min_free_bytes().saturating_add(bytes as u64)
     }
 
     fn fits_memory(&self, priority: WritePriority, bytes: usize) -> bool {

@@ -113,6 +113,7 @@ impl DataMachine {
             MachineMessage::CollectStats(to, stats) => self.add_stats(to, stats),
             MachineMessage::ChildCopy(child) => {
                 self.shards.on_child_copy(child, &self.status().catalog, &mut self.env)?;
+                self.report_health();
             }
             MachineMessage::Indexed(partition) => self.shards.activate(partition),
             MachineMessage::Propose(_)

@@ -87,24 +87,25 @@ impl BatchJob {
         self.outcomes.push(outcome);
     }
 
-    /// Prefetches what the next operation has missed, and the rows of those after it. Returns false
+    /// Prefetches what the next operation has missed, and the rows of those after it. Does nothing
     /// if too many prefetches are open for another to start.
-    pub fn prefetch(&mut self, mut read: MissedRead, env: &mut Env) -> bool {
+    pub fn prefetch(&mut self, mut read: MissedRead, env: &mut Env) {
         let position = self.outcomes.len();
         if self.prefetched.0 != position {
             self.prefetched = (position, PendingRead::default());
         }
         let (_, pending) = &mut self.prefetched;
         if !pending.has_started() && !env.can_prefetch() {
-            return false;
+            return;
         }
         read.add_keys(self.request.operations[position..].iter().flat_map(document::likely_rows));
         pending.prefetch(self.request.partition, read, env);
-        true
     }
 
-    pub fn awaits_prefetch(&self) -> bool {
-        self.prefetched.1.is_waiting()
+    /// Whether the job's prefetch is running, or cannot start yet.
+    pub fn awaits_prefetch(&self, env: &Env) -> bool {
+        let (_, pending) = &self.prefetched;
+        if pending.has_started() { pending.is_waiting() } else { !env.can_prefetch() }
     }
 
     pub fn needs_log(&self) -> bool {

@@ -203,11 +203,12 @@ impl ShardCopy {
             partition,
             store,
             pending: self.log.applied()..self.log.end(),
+            horizon: self.applied_state.applied,
+            transactions: self.applied_state.transactions.progress,
             term_history: self.header.history.clone(),
             is_primary,
             progress,
         });
-        self.announce_applying(partition, env);
     }
 
     /// Tells the search service how far the table may have got.

@@ -320,10 +320,9 @@ impl ShardCopy {
     pub fn discard_children(&mut self, env: &mut Env) {
         let Some(children) = self.children.take() else { return };
         self.write_rows(Vec::new(), env);
-        env.disk.flush_table();
-        for (partition, store) in children.iter() {
+        env.disk.purge_when_flushed(children.iter().map(|(_, store)| store));
+        for (partition, _) in children.iter() {
             env.notify_search_service(SearchEvent::CopyClosed(partition));
-            env.disk.purge(store);
         }
     }
 

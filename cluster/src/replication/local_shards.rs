@@ -204,6 +204,7 @@ impl LocalShards {
 
     /// Repairs damage.
     pub fn tick(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
+        env.pending_reads.tick(env.now);
         let has_damage = env.table.has_damage();
         let mut budget = MAX_REPAIRS_PER_TICK;
         for (partition, HostedCopy { copy, repairs, .. }) in &mut self.hosted {

@@ -169,6 +169,6 @@ pub(crate) fn catch_damage<T>(result: Result<T>) -> Result<std::result::Result<T
 }
 
 /// Locks `mutex`. Poisoning can be ignored, because a panic ends the process.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -98,3 +98,96 @@ fn writers_wait_for_a_slow_indexer_but_not_for_a_stuck_one() {
     scenario.write(300..600);
     assert!(scenario.counter(Counter::DocumentsIndexed) < 400);
 }
+
+#[test]
+fn writers_do_not_wait_for_the_indexing_of_a_replayed_journal() {
+    let sizes =
+        Sizes { index_lag_bytes: 20_000, search_segment_source_bytes: 2000, ..Sizes::default() };
+    let mut scenario = Scenario::new(1, sizes);
+    scenario.write(0..200);
+    scenario.cluster.disk(0).delay_indexing(Duration::from_millis(100));
+    scenario.restart();
+    scenario.retry_until_ok("GET /docs/_doc/0".into());
+    scenario.wait(1);
+    scenario.write(200..201);
+    assert_eq!(scenario.counter(Counter::ThrottledTicks), 0);
+    assert_eq!(lagging_shards(&mut scenario), 1);
+}
+
+/// Searches while another client writes as fast as it may. Returns the search's status.
+fn search_during_writes(scenario: &mut Scenario) -> u16 {
+    let mut writer = scenario.cluster.client_factory(Duration::from_secs(60))().0.remove(0);
+    scenario.run(async move |mut nodes| {
+        let write = async {
+            for batch in 0.. {
+                let line = |id| format!("{{\"index\":{{\"_id\":\"{batch}-{id}\"}}}}\n{{}}\n");
+                let lines: String = (0..10).map(line).collect();
+                assert_eq!(writer.request(&format!("POST /docs/_bulk {lines}")).await.status, 200);
+            }
+        };
+        let search = async {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            nodes.0[0].request("GET /docs/_count").await.status
+        };
+        tokio::select! {
+            biased;
+            status = search => status,
+            () = write => unreachable!("the writes never end"),
+        }
+    })
+}
+
+#[test]
+fn a_search_is_answered_while_every_write_overflows_the_backlog() {
+    let mut scenario = Scenario::new(1, Sizes { search_backlog_bytes: 0, ..Sizes::default() });
+    scenario.write(0..100);
+    scenario.cluster.disk(0).delay_indexing(Duration::from_millis(100));
+    assert_eq!(search_during_writes(&mut scenario), 200);
+}
+
+#[test]
+fn the_writes_during_a_long_scan_do_not_cause_another() {
+    let sizes = Sizes {
+        search_backlog_bytes: 12_000,
+        index_lag_bytes: 2000,
+        search_segment_source_bytes: 2000,
+        ..Sizes::default()
+    };
+    let mut scenario = Scenario::new(1, sizes);
+    scenario.write(0..1);
+    scenario.assert_finds(1);
+    scenario.cluster.disk(0).delay_indexing(Duration::from_millis(10));
+
+    // The keys of these documents overflow the backlog.
+    scenario.write(0..400);
+    scenario.wait(1);
+    assert_eq!(lagging_shards(&mut scenario), 1);
+    assert_eq!(search_during_writes(&mut scenario), 200);
+    assert_eq!(scenario.counter(Counter::IndexScans), 1);
+    let documents = scenario.retry_until_ok("GET /docs/_count".into()).json["count"].as_u64();
+    assert!(documents > Some(1000), "{documents:?} documents");
+}
+
+#[test]
+fn a_replica_that_has_been_searched_is_not_left_behind_by_a_primary_that_has_not() {
+    let mut scenario = Scenario::new(3, Sizes { index_lag_bytes: 10_000, ..Sizes::default() });
+    scenario.retry_until_ok("DELETE /docs".into());
+    let index = r#"{"settings":{"number_of_replicas":2},"mappings":{"enabled":false}}"#;
+    scenario.retry_until_ok(format!("PUT /docs {index}"));
+    let searched = scenario.primary();
+    let others = || (0..3).filter(|node| *node != searched);
+    others().for_each(|node| scenario.blob_store(node).reject_writes(true));
+    scenario.write(0..100);
+    scenario.assert_finds(100);
+    scenario.wait(10);
+
+    scenario.cluster.kill(searched, KillType::Kill);
+    scenario.write(100..101);
+    scenario.cluster.start(searched);
+    others().for_each(|node| scenario.blob_store(node).reject_writes(false));
+    scenario.wait(5);
+    scenario.write(100..200);
+    scenario.wait(10);
+    assert_ne!(scenario.primary(), searched);
+    assert_eq!(lagging_shards(&mut scenario), 0);
+}

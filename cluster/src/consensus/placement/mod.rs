@@ -44,6 +44,8 @@ pub(crate) struct PlacementPlanner {
     /// The revisions of the catalog and of the peers that the last plan was made from.
     planned_from: (u64, u64),
     planned_catalog: Arc<Catalog>,
+    /// The deletions that the last plan proposed to finish.
+    planned_deletions: Vec<u64>,
     totals: TotalsCache,
     next_plan_at: Ticks,
 }
@@ -54,20 +56,22 @@ impl PlacementPlanner {
             rebuild_delay,
             planned_from: (0, 0),
             planned_catalog: Arc::default(),
+            planned_deletions: Vec::new(),
             totals: TotalsCache::default(),
             next_plan_at: Ticks(0),
         }
     }
 
-    /// Plans if the catalog or a peer's state has changed, or the retry interval has passed. Called
-    /// only on the leader.
+    /// Plans if the catalog or a peer's state has changed, a deletion can be finished, or the retry
+    /// interval has passed. Called only on the leader.
     pub fn advance(&mut self, consensus: &Consensus, env: &mut Env) {
         let state = &consensus.state;
         let catalog = &consensus.state.catalog;
         let revisions = (state.revision, env.peers.revision());
+        let deletions = finishable_deletions(catalog, &env.peers);
         let is_due = revisions != self.planned_from
             || env.now >= self.next_plan_at
-            || (env.is_tick && !catalog.pending_deletions.is_empty());
+            || deletions != self.planned_deletions;
 
         // Wait until the log is fully applied, or the plan would repeat the previous one. Under
         // steady lock traffic that may never happen, so one plan per tick is always allowed.
@@ -97,9 +101,8 @@ impl PlacementPlanner {
             commands.extend(
                 catalog.members.keys().copied().filter(is_removable).map(Kind::RemoveDrainedMember),
             );
-            commands.extend(
-                finishable_deletions(catalog, &env.peers).into_iter().map(Kind::FinishDeletion),
-            );
+            commands.extend(deletions.iter().copied().map(Kind::FinishDeletion));
+            self.planned_deletions = deletions;
 
             commands.into_iter().for_each(|command| env.propose(command));
         }

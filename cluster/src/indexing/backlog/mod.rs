@@ -69,6 +69,8 @@ struct State {
     needs_scan: Option<Instant>,
     /// The lag of the work that the indexer has taken, and the time of its oldest change.
     taken: Option<(usize, Instant)>,
+    /// Whether that work includes a scan.
+    is_scanning: bool,
     status: IndexerStatus,
     charged_lag: ChargedLag,
     progress: Arc<IndexProgress>,
@@ -80,6 +82,8 @@ struct State {
     is_primary: bool,
     /// The number of searches that are waiting for a snapshot.
     waiters: usize,
+    /// Whether a replica has waited for a snapshot, because its copy of the index is in use.
+    is_awaited_by_replica: bool,
     is_closed: bool,
     snapshots: PublishedSnapshots,
     last_write: Instant,
@@ -98,6 +102,11 @@ struct State {
 impl State {
     fn lag_bytes(&self) -> usize {
         self.changes.lag_bytes() + self.taken.map_or(0, |(bytes, _)| bytes)
+    }
+
+    fn behind_since(&self) -> Option<Instant> {
+        let taken = self.taken.map(|(_, since)| since);
+        [self.needs_scan, self.changes.oldest(), taken].into_iter().flatten().min()
     }
 
     fn drop_changes(&mut self) {
@@ -133,6 +142,7 @@ impl Backlog {
             point_transactions: TransactionProgress::default(),
             needs_scan: Some(Instant::now()),
             taken: None,
+            is_scanning: false,
             status: IndexerStatus::Blocked,
             charged_lag: ChargedLag::default(),
             progress: Arc::default(),
@@ -141,6 +151,7 @@ impl Backlog {
             term_history: Vec::new(),
             is_primary: true,
             waiters: 0,
+            is_awaited_by_replica: false,
             is_closed: false,
             snapshots: PublishedSnapshots::default(),
             last_write: Instant::now(),
@@ -214,7 +225,11 @@ impl Backlog {
             IndexerStatus::Dormant => None,
             _ => state.changes.push(changes, point, key_budget, has_rows.then_some(&budgets.rows)),
         };
+
+        // The log that a primary has inherited can be long, and its writers have not caused that lag.
+        let is_inherited = state.term_history.last().is_some_and(|term| point <= term.start);
         match added {
+            Some(_) if is_inherited => {}
             Some(lag_bytes) => state.charged_lag.add(lag_bytes),
             None => state.drop_changes(),
         }
@@ -310,8 +325,8 @@ impl Backlog {
     /// Takes all pending work.
     pub fn take(&self) -> PendingWork {
         let state = &mut *self.state();
-        let since = state.needs_scan.into_iter().chain(state.changes.oldest()).min();
-        state.taken = since.map(|since| (state.changes.lag_bytes(), since));
+        state.taken = state.behind_since().map(|since| (state.changes.lag_bytes(), since));
+        state.is_scanning |= state.needs_scan.is_some();
         state.changes_from = state.point;
         state.progress.clear_hurry();
         PendingWork {
@@ -330,6 +345,7 @@ impl Backlog {
             *taken_bytes = taken_bytes.saturating_sub(lag_bytes);
         }
         state.charged_lag.credit(lag_bytes, (!is_scan).then_some(state.lag_bytes()));
+        state.is_scanning |= is_scan;
         state.progress.record_step();
         self.wake_writers(state);
     }
@@ -338,6 +354,7 @@ impl Backlog {
     pub fn end_pass(&self) {
         let state = &mut *self.state();
         state.taken = None;
+        state.is_scanning = false;
         state.charged_lag.credit(0, Some(state.lag_bytes()));
         self.wake_writers(state);
     }
@@ -356,9 +373,7 @@ impl Backlog {
     /// behind.
     pub fn lag(&self) -> (usize, Duration) {
         let state = self.state();
-        let since = [state.needs_scan, state.changes.oldest(), state.taken.map(|(_, since)| since)];
-        let since =
-            since.into_iter().flatten().min().filter(|_| state.status != IndexerStatus::Dormant);
+        let since = state.behind_since().filter(|_| state.status != IndexerStatus::Dormant);
         (state.lag_bytes(), since.map(|it| it.elapsed()).unwrap_or_default())
     }
 
@@ -384,8 +399,10 @@ impl Backlog {
         state.progress.set_lag_bytes(is_working.then_some(state.charged_lag.bytes()));
 
         // Writes stop at the limit, and a replica is always one snapshot further behind.
-        let is_behind =
-            state.needs_scan.is_some() || state.lag_bytes() > 3 * self.shared.sizes.index_lag_bytes;
+        let is_behind = state.needs_scan.is_some()
+            || state.is_scanning
+            || state.stall_reason.is_some()
+            || state.lag_bytes() > 3 * self.shared.sizes.index_lag_bytes;
         state.progress.set_behind(is_behind && state.status != IndexerStatus::Dormant);
     }
 
@@ -406,9 +423,19 @@ impl Backlog {
         self.state().point >= point
     }
 
-    /// Whether the rows of the pending keys are buffered, so that the table need not be read.
+    /// Whether the rows of all pending changes are buffered, so that the table need not be read.
     pub fn has_buffered_rows(&self) -> bool {
-        self.state().changes.has_rows()
+        let state = self.state();
+        state.needs_scan.is_none() && state.changes.has_rows()
+    }
+
+    /// Whether the changes should be indexed before a scan continues. If they outgrew the memory for
+    /// their keys, it would take another scan to find them.
+    pub fn is_filling_up(&self) -> bool {
+        let state = self.state();
+        state.needs_scan.is_none()
+            && !state.changes.is_empty()
+            && self.shared.budgets.primary_keys.is_half_full()
     }
 
     pub fn source(&self) -> RowSource {

@@ -22,20 +22,24 @@ pub(in crate::indexing) enum BuildMode {
 impl Backlog {
     /// The mapping by which this backlog is indexed. `None` if its index or its remap is gone.
     pub fn mapping(&self) -> Option<Arc<Mapping>> {
-        self.mapping_in(&self.shared.client.catalog())
+        // The catalog changes before a successor's remap is cleared, so it must be read second.
+        let remap = self.remap();
+        self.mapping_in(&self.shared.client.catalog(), remap)
     }
 
-    pub fn mapping_in(&self, catalog: &Catalog) -> Option<Arc<Mapping>> {
-        match self.state().remap {
+    /// The mapping for the given value of [`Self::remap`]. This takes no lock.
+    pub fn mapping_in(&self, catalog: &Catalog, remap: Option<u64>) -> Option<Arc<Mapping>> {
+        match remap {
             Some(remap) => catalog.remap_mapping(self.partition.index, remap).cloned(),
             None => catalog.mapping(self.partition.index).cloned(),
         }
     }
 
     pub fn build_mode(&self) -> BuildMode {
+        let is_successor = self.is_successor();
         let catalog = self.shared.client.catalog();
         let remap = catalog.index(self.partition.index).and_then(|index| index.remap.as_ref());
-        match (remap.map(|it| it.may_fail), self.is_successor()) {
+        match (remap.map(|it| it.may_fail), is_successor) {
             (Some(true), true) => BuildMode::Strict,
             (Some(false), false) => BuildMode::WithoutNewFields,
             _ => BuildMode::Lenient,

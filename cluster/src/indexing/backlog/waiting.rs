@@ -36,6 +36,12 @@ impl Backlog {
         self.waiter_count() > 0
     }
 
+    /// Whether a search or a replica needs the index, even if its mapping is disabled.
+    pub fn is_needed(&self) -> bool {
+        let state = self.state();
+        state.waiters > 0 || state.is_awaited_by_replica
+    }
+
     pub fn waiter_count(&self) -> usize {
         self.state().waiters
     }
@@ -121,6 +127,9 @@ impl Backlog {
             let wanted = self.latest().filter(is_wanted);
             if wanted.is_some() || !request.should_wait || !self.is_primary() {
                 return wanted;
+            }
+            if !replace(&mut self.state().is_awaited_by_replica, true) {
+                self.wakeup.notify_one();
             }
             changes.changed().await.ok()?;
         }

@@ -188,7 +188,7 @@ impl Indexer {
     /// plain document store until it is first searched.
     fn update_dormancy(&self) -> Result<bool, StopReason> {
         let is_disabled = self.current_mapping()?.is_disabled();
-        let is_dormant = is_disabled && !self.is_used && !self.backlog.has_waiters();
+        let is_dormant = is_disabled && !self.is_used && !self.backlog.is_needed();
         self.backlog.set_status(if is_dormant {
             IndexerStatus::Dormant
         } else {

@@ -2,7 +2,7 @@
 //!
 //! The indexer works in *refreshes*, and publishes its snapshot only at the end of one. A refresh
 //! consists of one or more *passes*. Each pass takes the whole backlog, and indexes it one segment
-//! at a time.
+//! at a time. A long scan also takes the changes that arrive meanwhile, before they fill the backlog.
 //!
 //! # Exact snapshots
 //!
@@ -139,13 +139,8 @@ impl Indexer {
 
     /// Performs one pass, and returns the position that the snapshot has reached.
     async fn index_backlog(&mut self) -> Result<SeqNo, StopReason> {
-        let work = self.backlog.take();
-        self.cursor = RowCursor::new(work.changes, std::mem::take(&mut self.is_exact));
-        self.transactions = self.transactions.max(work.transactions);
-        if work.needs_scan {
-            self.start_scan();
-        }
-
+        self.cursor = RowCursor::new(std::mem::take(&mut self.is_exact));
+        let (mut source, mut point) = self.take_work();
         loop {
             // A pass can be long, so handle merges, damage and mapping changes between batches.
             self.poll_merges()?;
@@ -156,22 +151,36 @@ impl Indexer {
             }
 
             // The new primary's segments are quicker to get than the rest of a scan.
-            let is_scan = self.cursor.is_scanning();
-            if is_scan {
+            if self.cursor.is_scanning() {
                 self.check_role()?;
             }
-            match self.read_batch(work.source.clone()).await? {
+            let is_scan = !self.cursor.has_keys();
+            match self.read_batch(source.clone()).await? {
                 Some((documents, lag_bytes)) => {
                     self.index(documents.into()).await?;
                     self.backlog.record_batch(lag_bytes, is_scan);
+                    if is_scan && self.cursor.is_scanning() && self.backlog.is_filling_up() {
+                        (source, point) = self.take_work();
+                    }
                 }
                 None => self.pause_until(Instant::now() + INDEXING_RETRY_INTERVAL).await?,
             }
         }
         self.cursor = RowCursor::default();
-        self.is_exact = work.point >= self.horizon && self.shortage.is_none();
+        self.is_exact = point >= self.horizon && self.shortage.is_none();
         self.backlog.end_pass();
-        Ok(work.point)
+        Ok(point)
+    }
+
+    /// Gives the backlog to the cursor. Returns its source, and the position that it reaches.
+    fn take_work(&mut self) -> (RowSource, SeqNo) {
+        let work = self.backlog.take();
+        self.cursor.add(work.changes);
+        self.transactions = self.transactions.max(work.transactions);
+        if work.needs_scan {
+            self.start_scan();
+        }
+        (work.source, work.point)
     }
 
     fn start_scan(&mut self) {
@@ -332,8 +341,13 @@ impl Indexer {
         while Arc::ptr_eq(&self.mapping, &self.current_mapping()?) {
             let client = &self.shared.client;
             let change = Change::InferFields(request.clone());
+
+            // This runs under the catalog's lock, which others take while they hold the backlog's.
+            let remap = self.backlog.remap();
             let is_new = |catalog: &Catalog| {
-                self.backlog.mapping_in(catalog).is_none_or(|it| !Arc::ptr_eq(&it, &self.mapping))
+                self.backlog
+                    .mapping_in(catalog, remap)
+                    .is_none_or(|it| !Arc::ptr_eq(&it, &self.mapping))
             };
             // Watch the catalog instead of waiting for the acknowledgement, which can take much
             // longer. The sleep limits the rate of retries.

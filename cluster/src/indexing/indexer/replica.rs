@@ -11,6 +11,7 @@
 //! | A snapshot that ends before the backlog's first change does not cancel a scan. | The changes in between are never indexed. |
 //! | No search uses the snapshot before a refresh has checked it against the mapping. | Segments are searched with a mapping that they were not built for. |
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,12 +22,13 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Indexer, StopReason, await_table};
+use crate::indexing::Shared;
 use crate::indexing::backlog::Backlog;
 use crate::indexing::downloads::Downloader;
 use crate::indexing::files::NewSegment;
 use crate::indexing::offers::segment_id;
 use crate::indexing::space::WritePriority;
-use crate::metadata::child_primary;
+use crate::metadata::{Catalog, child_primary};
 use crate::timing::{
     INDEX_FETCH_PAUSE, INDEX_OFFER_TTL, INDEXING_RETRY_INTERVAL, MAX_INDEX_POLL_INTERVAL,
     MIN_INDEX_POLL_INTERVAL,
@@ -57,6 +59,7 @@ impl Indexer {
                 self.snapshot.push(self.segment_store.register(segment));
             }
             self.mapping = Arc::default();
+            self.point = None;
         }
         Err(reason)
     }
@@ -80,7 +83,9 @@ impl Indexer {
                 should_wait: !is_dormant && self.backlog.has_work(),
             };
             state.misses = state.misses.saturating_add(1);
-            if let Some(primary) = self.primary() {
+            if let Some(primary) =
+                primary_node(&self.shared.client.catalog(), &self.backlog, &self.shared)
+            {
                 let (client, partition) = (&self.shared.client, self.backlog.partition);
                 let reply = client.ask_search_service(
                     primary,
@@ -88,30 +93,17 @@ impl Indexer {
                     Phase::OfferIndex(request),
                     INDEX_OFFER_TTL,
                 );
-                let offer = while_replica(&self.backlog, reply).await?.and_then(|it| it.offer);
-                if let Some(offer) = offer.filter(|it| it.format == FORMAT_VERSION) {
+                let offer = while_following(primary, &self.backlog, &self.shared, reply)
+                    .await?
+                    .and_then(|it| it.offer);
+                let is_valid =
+                    |it: &IndexOffer| it.format == FORMAT_VERSION && it.point <= it.horizon;
+                if let Some(offer) = offer.filter(is_valid) {
                     self.fetch(primary, &offer, state).await?;
                 }
             }
             self.await_next_request(state.misses).await?;
         }
-    }
-
-    /// The node that has the primary, or will have it once a split has switched.
-    fn primary(&self) -> Option<NodeId> {
-        let catalog = self.shared.client.catalog();
-        let partition = self.backlog.partition;
-        let index = catalog.index(partition.index)?;
-        let primary = match catalog.shard(partition) {
-            Some(shard) => shard.primary,
-            None => {
-                let parent = index
-                    .shards
-                    .get((partition.shard() as usize).checked_rem(index.shards.len())?)?;
-                child_primary(index, parent, partition.shard())
-            }
-        };
-        Some(primary.node).filter(|node| *node != self.shared.client.node_info().id)
     }
 
     /// Waits briefly if the index is behind. Otherwise only a merge can change the primary's
@@ -150,7 +142,8 @@ impl Indexer {
         state.spare.retain(|it| is_wanted(segment_id(&it.segment)));
         state.upcoming.take_if(|(id, _)| !is_wanted(*id));
         if let Some((_, mut task)) = state.upcoming.take_if(|(id, _)| is_offered(*id)) {
-            let downloaded = while_replica(&self.backlog, task.join_next()).await?;
+            let downloaded =
+                while_following(primary, &self.backlog, &self.shared, task.join_next()).await?;
             state.spare.extend(downloaded.and_then(|it| it.ok()?));
         }
 
@@ -178,7 +171,9 @@ impl Indexer {
         }
         for id in missing {
             let download = downloader.clone().download(id, priority);
-            let Some(segment) = while_replica(&self.backlog, download).await? else {
+            let Some(segment) =
+                while_following(primary, &self.backlog, &self.shared, download).await?
+            else {
                 return Ok(());
             };
             state.spare.push(segment);
@@ -259,17 +254,38 @@ impl Indexer {
     }
 }
 
-/// Runs `work`, unless the copy is promoted or closed first.
-async fn while_replica<T>(
+/// The other node that has the primary, or will have it once a split has switched.
+fn primary_node(catalog: &Catalog, backlog: &Backlog, shared: &Shared) -> Option<NodeId> {
+    let partition = backlog.partition;
+    let index = catalog.index(partition.index)?;
+    let primary = match catalog.shard(partition) {
+        Some(shard) => shard.primary,
+        None => {
+            let parent =
+                index.shards.get((partition.shard() as usize).checked_rem(index.shards.len())?)?;
+            child_primary(index, parent, partition.shard())
+        }
+    };
+    Some(primary.node).filter(|node| *node != shared.client.node_info().id)
+}
+
+/// Runs a request to `primary`, unless the copy is promoted or closed first. Returns `None` if the
+/// request fails, or the primary is replaced.
+async fn while_following<T>(
+    primary: NodeId,
     backlog: &Backlog,
-    work: impl Future<Output = T>,
-) -> Result<T, StopReason> {
-    let mut work = std::pin::pin!(work);
+    shared: &Shared,
+    request: impl Future<Output = Option<T>>,
+) -> Result<Option<T>, StopReason> {
+    let mut request = pin!(request);
+    let is_replaced = |catalog: &Catalog| primary_node(catalog, backlog, shared) != Some(primary);
+    let mut replaced = pin!(shared.client.wait_for_catalog_forever(is_replaced));
     while !backlog.is_primary() && !backlog.is_closed() {
         tokio::select! {
-                    biased;
-                    result = &mut work => return Ok(result),
-                    () = backlog.await_change() => {}
+            biased;
+            result = &mut request => return Ok(result),
+            () = &mut replaced => return Ok(None),
+            () = backlog.await_change() => {}
         }
     }
     Err(if backlog.is_closed() { StopReason::Closed } else { StopReason::RoleChanged })

@@ -73,7 +73,7 @@ enum StopReason {
     NeedsFields(Vec<InferredField>),
     /// The job's next operation needs a document that is held for transactions.
     Held,
-    /// The job's next operation needs rows that a worker is reading from the disk.
+    /// The job's next operation needs rows that a worker must read from the disk.
     Prefetching,
 }
 
@@ -204,7 +204,7 @@ impl Executor {
             self.write_queue.push_front(job);
         }
         let prefetched: Vec<_> =
-            self.prefetching.extract_if(.., |it| !it.awaits_prefetch()).collect();
+            self.prefetching.extract_if(.., |it| !it.awaits_prefetch(env)).collect();
         prefetched.into_iter().rev().for_each(|job| self.resume(job));
         self.end_hold(context, env)?;
         self.switch_feed(context, env)?;
@@ -391,12 +391,8 @@ impl Executor {
                 // coordinator resends the rest.
                 Err(StorageError::Damaged(_)) => break,
                 Err(StorageError::NotInMemory(read)) => {
-                    let has_started = job.prefetch(read, env);
-                    return Ok(if has_started {
-                        StopReason::Prefetching
-                    } else {
-                        StopReason::Yielded
-                    });
+                    job.prefetch(read, env);
+                    return Ok(StopReason::Prefetching);
                 }
                 Err(error) => return Err(error),
             }

@@ -44,9 +44,7 @@ impl Executor {
                 self.visibility.refresh(context.log.end(), env.now);
             }
             for job in self.holds.take_waiting().rev() {
-                let queue =
-                    if job.needs_log() { &mut self.write_queue } else { &mut self.read_queue };
-                queue.push_front(job);
+                self.resume(job);
             }
         }
         if let Some(pending) = self.holds.pending.take_if(|it| it.request.hold.is_none()) {

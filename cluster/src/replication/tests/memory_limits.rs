@@ -116,11 +116,10 @@ fn writes_past_the_node_queue_limit_are_rejected_and_an_empty_queue_accepts_one(
 fn a_stuck_shard_bounds_its_pending_replies_and_then_its_queued_reads() {
     const MIB: usize = 1 << 20;
     let mut cluster = TestCluster::new(&[A, B, C]);
-    cluster.nodes[A].env.sizes.pending_reply_bytes = 128 * MIB;
     cluster.send(A, vec![put_bytes("x", MIB)]);
     cluster.cut_link(A, C);
     let reads: Vec<_> = (0..200).map(|_| cluster.send(A, vec![get("x")])).collect();
-    assert_eq!(cluster.nodes[A].env.budgets.pending_replies.total() / MIB, 128);
+    assert_eq!(cluster.nodes[A].env.budgets.pending_replies.total() / MIB, 64);
     let wide: Vec<_> = (0..5).map(|_| cluster.send(A, vec![get(&"y".repeat(16 * MIB))])).collect();
     assert_eq!([count(&cluster, &wide, "waiting"), count(&cluster, &wide, "refused")], [4, 1]);
     cluster.heal_link(A, C);

@@ -10,6 +10,7 @@ mod harness;
 mod in_sync;
 mod memory_limits;
 mod partitions;
+mod prefetches;
 mod rebuild;
 mod removed_nodes;
 mod repair;

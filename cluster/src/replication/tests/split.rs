@@ -1,5 +1,6 @@
 //! Splits of `X` in two, with the test in the role of Raft.
 
+use bytes::Bytes;
 use pawl_proto::operation::{Condition, Ttl};
 use pawl_proto::*;
 
@@ -7,6 +8,7 @@ use super::harness::*;
 use super::partitions::*;
 use crate::counters::Counter;
 use crate::document::shard_of;
+use crate::storage::RowReader;
 use crate::timing::SEAL_TIMEOUT;
 
 const IDS: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
@@ -268,4 +270,24 @@ fn a_tombstone_goes_where_its_routing_leads_even_after_a_delete_without_one() {
     }
     cluster.split();
     assert_eq!(IDS.map(|id| cluster.run_on_child(routed(put(id)))), ["wrote 4"; 6]);
+}
+
+#[test]
+fn cancelled_children_are_removed_only_once_no_durable_summary_names_them() {
+    let mut cluster = new_cluster();
+    cluster.put_all();
+    cluster.set_shard_count(2);
+    cluster.work_on_split();
+    let rows = |cluster: &TestCluster| {
+        cluster.nodes[A].env.table.range(Bytes::new()..vec![0xff].into()).count()
+    };
+    let with_children = rows(&cluster);
+
+    cluster.nodes[A].is_table_stalled = true;
+    cluster.set_shard_count(1);
+    cluster.work_on_split();
+    assert_eq!(rows(&cluster), with_children);
+    cluster.nodes[A].is_table_stalled = false;
+    cluster.work_on_split();
+    assert_eq!(rows(&cluster), with_children - IDS.len());
 }

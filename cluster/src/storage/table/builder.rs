@@ -38,6 +38,10 @@ const ROW_OVERHEAD_BYTES: usize = 13;
 /// A section also ends at this size, which keeps the offsets of its values within 32 bits.
 const MAX_SECTION_BYTES: usize = 64 << 20;
 
+/// A file also ends once its index has this size. Long keys that compress well would otherwise make
+/// an index too large to stay in the cache, and every lookup would read it again.
+const MAX_INDEX_BYTES: usize = 512 << 10;
+
 /// A file that is ready to be written.
 pub(super) struct BuiltFile {
     /// The file's number is not assigned until it is written.
@@ -83,9 +87,13 @@ impl FileBuilder {
         Self { block_bytes, ..Self::default() }
     }
 
-    /// The approximate size of the file so far.
-    pub fn size_bytes(&self) -> u64 {
-        (2 * self.metadata.len() + self.values.len()) as u64
+    /// Whether the file has reached about `file_bytes`, or its index must grow no further.
+    pub fn is_full(&self, file_bytes: u64) -> bool {
+        let index_bytes = self.first_keys.size_bytes()
+            + self.last_keys.size_bytes()
+            + filter::size_bytes(self.hashes.len());
+        (2 * self.metadata.len() + self.values.len()) as u64 >= file_bytes
+            || index_bytes >= MAX_INDEX_BYTES
     }
 
     pub fn last_key(&self) -> &[u8] {
@@ -244,4 +252,21 @@ pub(super) fn values_offset(info: &TableFileInfo) -> u64 {
 /// The offsets of the two copies of the metadata.
 pub(super) fn metadata_offsets(info: &TableFileInfo) -> [u64; 2] {
     [0, (values_offset(info) + info.value_bytes).next_multiple_of(PAGE_BYTES as u64)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_keys_that_compress_well_do_not_make_a_large_index() {
+        let mut builder = FileBuilder::new(4096);
+        for number in 0.. {
+            builder.add(format!("{number:0500}").as_bytes(), &RowValue::Removed, None);
+            if builder.is_full(8 << 20) {
+                break;
+            }
+        }
+        assert!(builder.finish().unwrap().info.index.length < 600 << 10);
+    }
 }

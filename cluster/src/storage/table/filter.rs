@@ -28,7 +28,11 @@ impl KeyHash {
 
 /// Returns an empty filter with room for this many keys.
 pub(super) fn with_capacity(keys: usize) -> Vec<u8> {
-    vec![0; (keys.max(1) * BITS_PER_KEY / 8).next_multiple_of(BLOCK_BYTES)]
+    vec![0; size_bytes(keys)]
+}
+
+pub(super) fn size_bytes(keys: usize) -> usize {
+    (keys.max(1) * BITS_PER_KEY / 8).next_multiple_of(BLOCK_BYTES)
 }
 
 pub(super) fn insert(filter: &mut [u8], key: KeyHash) {

@@ -189,7 +189,7 @@ impl RunMerge {
         let mut damaged_files = Vec::new();
 
         for item in scan(inputs, &keys, ReadSource::File) {
-            if builder.size_bytes() >= table.sizes.table_file_bytes {
+            if builder.is_full(table.sizes.table_file_bytes) {
                 keys.end = keys::after(builder.last_key());
                 break;
             }

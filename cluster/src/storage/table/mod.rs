@@ -464,7 +464,7 @@ impl Table {
         let mut builder = FileBuilder::new(self.sizes.table_block_bytes);
         for (key, value) in memtable.range(keys) {
             builder.add(key, value, None);
-            if builder.size_bytes() >= self.sizes.table_file_bytes {
+            if builder.is_full(self.sizes.table_file_bytes) {
                 break;
             }
         }

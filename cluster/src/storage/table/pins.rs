@@ -24,7 +24,8 @@ pub(super) struct PinnedBlocks(Mutex<State>);
 struct State {
     /// Each block as it was read, or `None` if it was unreadable, and the number of its pins.
     blocks: BTreeMap<BlockId, (Option<Bytes>, usize)>,
-    /// The blocks of each set, and their size.
+    /// The blocks of each set, and the size of those that it was the first to pin. The others take
+    /// no further memory, so a repeated prefetch gets past what its predecessors have read.
     sets: BTreeMap<PinSet, (Vec<BlockId>, usize)>,
     last_set: PinSet,
     total_bytes: usize,
@@ -41,11 +42,11 @@ impl PinnedBlocks {
         let State { blocks, sets, total_bytes, .. } = &mut *lock(&self.0);
         let (ids, set_bytes) = sets.entry(set).or_default();
         ids.push(id);
-        *set_bytes += length(&bytes);
 
         // The latest read replaces an earlier one, which may have failed only for a while.
         let (pinned, pins) = blocks.entry(id).or_default();
         *total_bytes = *total_bytes - length(pinned) + length(&bytes);
+        *set_bytes += if *pins == 0 { length(&bytes) } else { 0 };
         *pinned = bytes;
         *pins += 1;
     }
