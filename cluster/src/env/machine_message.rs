@@ -27,7 +27,7 @@ pub(crate) enum MachineMessage {
     /// To the data machines: the [`NodeStatus`] has changed in a way that cannot wait for a tick.
     StatusChanged,
     /// To the control machine: a command for Raft.
-    Propose(command::Kind),
+    Propose(Box<command::Kind>),
     /// To the control machine, at every tick.
     Health(MachineId, MachineHealth),
     /// To the control machine: the sender has durably acted on the catalog up to this Raft index.

@@ -193,7 +193,7 @@ impl ControlMachine {
     fn on_machine_message(&mut self, message: MachineMessage) {
         let env = &mut self.env;
         match message {
-            MachineMessage::Propose(command) => env.propose(command),
+            MachineMessage::Propose(command) => env.propose(*command),
             MachineMessage::Health(machine, health) => {
                 self.data_reports.on_health(machine, health, env.now);
             }

@@ -212,7 +212,8 @@ impl Machine for DataMachine {
             self.shards.advance(&status.catalog, &mut self.env)?;
             self.env.is_tick = false;
             for command in self.env.take_proposals() {
-                self.env.send_to_machine(MachineId::CONTROL, MachineMessage::Propose(command));
+                self.env
+                    .send_to_machine(MachineId::CONTROL, MachineMessage::Propose(command.into()));
             }
             if !self.env.has_local_work() && !self.coordinator.has_work() {
                 break;

@@ -14,8 +14,9 @@
 //!
 //! `security.rs` loads the certificates and creates the first user. `open_files.rs` derives the
 //! connection limit from the limit on open files. `process_usage.rs` measures the process for the
-//! node's statistics.
+//! node's statistics, and `allocator.rs` returns freed memory to the operating system.
 
+mod allocator;
 mod open_files;
 mod process_usage;
 mod security;
@@ -45,6 +46,7 @@ pub async fn run(args: NodeArgs, threads: usize) -> Result<()> {
     let seeds = seeds(&args)?;
     let memory_bytes = args.memory.map_or_else(|| resources::default_memory_bytes(1), Ok)?;
     let sizes = open_files::divide(Sizes::for_memory(memory_bytes))?;
+    allocator::watch_memory(memory_bytes).context("cannot watch the node's memory")?;
     if let Some(scripts) = &args.scripts {
         std::fs::read_dir(scripts)
             .with_context(|| format!("cannot read --scripts {}", scripts.display()))?;
