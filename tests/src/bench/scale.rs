@@ -17,11 +17,15 @@ pub async fn scale(program: &Path, documents: u64) -> Result<()> {
     let mut target = BenchCluster::start(program).await;
     let failovers = FailoverCounts::read(&target.cluster).await;
     for documents in [documents / 10, documents] {
-        let flags = format!("--keep --warm 10 --seconds 5 --documents {documents}");
+        let flags = |warm| format!("--keep --warm {warm} --seconds 5 --documents {documents}");
         let start = Instant::now();
-        target.bench("get", &flags).await?;
-        target.bench("index", &flags).await?;
-        target.bench("overwrite", &flags).await?;
+
+        // After a long load, the operating system's cache has little of the table. So gets are
+        // measured at once, and again when they have filled it.
+        target.bench("get", &flags(0)).await?;
+        target.bench("get", &flags(45)).await?;
+        target.bench("overwrite", &flags(10)).await?;
+        target.bench("index", &flags(10)).await?;
         let memory = target.memory();
         let disk = target.disk_mib();
         let time = start.elapsed();
