@@ -3,7 +3,8 @@
 //! Each segment is processed in windows of 2,048 documents:
 //!
 //! 1. The mask starts as the live documents of the window.
-//! 2. The query's matcher clears the bits of the documents that do not match, and scores the others.
+//! 2. The query's matcher clears the bits of the documents that do not match, and scores the
+//!    others.
 //! 3. The remaining documents go to the aggregations.
 //! 4. Those that also pass the post filter are counted, and offered to [`TopHits`].
 //!

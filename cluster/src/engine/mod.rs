@@ -1,7 +1,8 @@
 //! Starts a node, and connects its state machines to the host.
 //!
 //! The [machines](crate::machine) make every decision, but have no clock, socket or thread of their
-//! own. The engine supplies them from a [`Host`], which is either the operating system or the simulator.
+//! own. The engine supplies them from a [`Host`], which is either the operating system or the
+//! simulator.
 //!
 //! # Startup
 //!
@@ -330,7 +331,8 @@ impl Engine {
             status: RwLock::default(),
         });
 
-        // The control machine's first turn publishes the status, which the data machines start from.
+        // The control machine's first turn publishes the status, which the data machines start
+        // from.
         let mut receivers = self.receivers.into_iter();
         let inbox = receivers.next().expect("the control machine has an inbox");
         let mut driver =

@@ -6,8 +6,8 @@
 //! anything before it reads.
 //!
 //! The work may not start again soon, for example because its log is full or its replica is down.
-//! Its blocks are then released after [`IDLE_PREFETCH_TIMEOUT`], so that they cannot use up the limit that
-//! other reads share.
+//! Its blocks are then released after [`IDLE_PREFETCH_TIMEOUT`], so that they cannot use up the
+//! limit that other reads share.
 
 use std::sync::{Arc, Mutex, Weak};
 

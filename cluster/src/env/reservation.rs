@@ -1,8 +1,8 @@
 //! Bounds the memory that client requests and their responses use on one node.
 //!
 //! Each request has a [`MemoryReservation`], which it grows before it allocates. All reservations
-//! draw on one pool of [`Sizes::in_flight_bytes`]. A request that does not fit is rejected rather than
-//! queued. The limit is soft in two places: small requests are always admitted, and so are the
+//! draw on one pool of [`Sizes::in_flight_bytes`]. A request that does not fit is rejected rather
+//! than queued. The limit is soft in two places: small requests are always admitted, and so are the
 //! outcomes of writes, which have already taken effect.
 
 use std::sync::Arc;

@@ -6,8 +6,8 @@
 //! the index includes the writes that it must see. A write waits only if the index has fallen
 //! behind by more than a [limit](lag).
 //!
-//! The service runs beside the state machines. They send it [events](crate::env::SearchEvent), and get back the
-//! replies to searches, and the progress of the indexers.
+//! The service runs beside the state machines. They send it [events](crate::env::SearchEvent), and
+//! get back the replies to searches, and the progress of the indexers.
 //!
 //! # Indexing
 //!

@@ -38,9 +38,9 @@ pub(super) async fn coordinate(client: Client) {
     let mut known = Arc::<Catalog>::default();
     loop {
         tokio::select! {
-                    biased;
-                    Some(id) = running.next() => drop(active.remove(&id)),
-                    () = client.wait_for_catalog_forever(|catalog| !std::ptr::eq(catalog, &*known)) => {}
+            biased;
+            Some(id) = running.next() => drop(active.remove(&id)),
+            () = client.wait_for_catalog_forever(|catalog| !std::ptr::eq(catalog, &*known)) => {}
         }
         let catalog = client.catalog();
         let is_remapped = |id: &IndexId| catalog.index(*id).is_some_and(|it| it.remap.is_some());

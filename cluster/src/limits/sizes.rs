@@ -2,7 +2,8 @@
 //!
 //! Each gets a number of 256ths of the memory, up to the size beyond which it gains nothing. The
 //! shares add up to more than the whole, because no load fills all of them: the queues of writes
-//! mostly refer to the bodies of requests in flight, and a node that is full of those rejects reads.
+//! mostly refer to the bodies of requests in flight, and a node that is full of those rejects
+//! reads.
 
 use std::time::Duration;
 

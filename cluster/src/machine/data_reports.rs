@@ -38,8 +38,8 @@ impl DataReports {
         self.report_mut(machine).durable_index = durable_index;
     }
 
-    /// Checks for a silent machine. A stall lasts a while longer than the silence, so that a machine
-    /// near the limit does not make the node's roles flap.
+    /// Checks for a silent machine. A stall lasts a while longer than the silence, so that a
+    /// machine near the limit does not make the node's roles flap.
     pub fn tick(&mut self, now: Ticks) {
         self.silent_at = match self.longest_silence(now) >= MACHINE_STALL_TIMEOUT {
             true => Some(now),

@@ -4,8 +4,9 @@
 //! wait in the log, and those that wait for the indexer. Writes are accepted only while the lag is
 //! below a limit. That bounds how long a search waits, and how much a successor has to index.
 //!
-//! The primaries of a node share its indexing threads, and so one [budget](crate::env::MemoryUsage).
-//! A shard with few writes stays within its reserve, and never waits for a busy one.
+//! The primaries of a node share its indexing threads, and so one
+//! [budget](crate::env::MemoryUsage). A shard with few writes stays within its reserve, and never
+//! waits for a busy one.
 //!
 //! Writes do not depend on the index, so a broken index must not stop them. An indexer that cannot
 //! work reports no lag, and one that is silent for [`INDEXING_STALL_TIMEOUT`] is ignored.

@@ -1,9 +1,9 @@
 //! Shares the work of a turn fairly among partitions.
 //!
 //! Scripts run on a state machine's own thread. If each partition had its own budget, a thousand
-//! shards with slow scripts would make a turn a thousand times as long, and the machine would count as
-//! stuck. So the partitions share one budget, and the one that exhausts it goes last in the
-//! next turn.
+//! shards with slow scripts would make a turn a thousand times as long, and the machine would count
+//! as stuck. So the partitions share one budget, and the one that exhausts it goes last in the next
+//! turn.
 
 use crate::limits::{MAX_EXPIRED_DOCUMENTS_PER_TICK, MAX_STEPS_PER_TURN};
 

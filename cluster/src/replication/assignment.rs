@@ -5,8 +5,8 @@
 //!
 //! The children of a split may belong to other machines than their parent, and only the parent's
 //! machine knows whether it has built their stores. So it announces every copy of a child that this
-//! node is assigned, and no machine creates such a copy unannounced. It also journals the headers of
-//! the children that it has built, in the same frame that drops the parent.
+//! node is assigned, and no machine creates such a copy unannounced. It also journals the headers
+//! of the children that it has built, in the same frame that drops the parent.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

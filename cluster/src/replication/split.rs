@@ -177,8 +177,8 @@ impl SplitState {
         false
     }
 
-    /// Has the search service index the children: it builds the indices of those that this node will
-    /// lead, and fetches the others like any replica.
+    /// Has the search service index the children: it builds the indices of those that this node
+    /// will lead, and fetches the others like any replica.
     fn announce_children(
         &mut self,
         copy: &ShardCopy,

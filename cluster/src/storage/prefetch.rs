@@ -66,7 +66,8 @@ impl Drop for State {
 }
 
 impl PrefetchJob {
-    /// Does the reads, unless the prefetch has been dropped. Damage is left for the machine to find.
+    /// Does the reads, unless the prefetch has been dropped. Damage is left for the machine to
+    /// find.
     pub fn run(self) -> Result<()> {
         let Some(state) = self.state.upgrade() else { return Ok(()) };
         let State { table, read, pins, unfinished_jobs } = &*state;

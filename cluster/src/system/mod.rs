@@ -36,7 +36,8 @@ use crate::storage::{self, Journal};
 use crate::timing::{TCP_KEEPALIVE_INTERVAL, TCP_KEEPALIVE_PROBES, TCP_KEEPALIVE_TIME};
 
 /// Creates the host for a node that keeps its data in `directory` and accepts peers on `listener`.
-/// Its threads are planned for `cores`. Converts the table first if it has the previous disk format.
+/// Its threads are planned for `cores`. Converts the table first if it has the previous disk
+/// format.
 #[allow(clippy::disallowed_methods, reason = "the one place where a node gets its seed")]
 pub async fn host(
     directory: &DataDirectory,

@@ -18,7 +18,8 @@
 //!   tear the others. It can also fill up, hang, fail a sync, corrupt data or go back in time.
 //! - Each node's **clock** runs at its own rate, and its wall time can jump.
 //! - **Worker threads** become tasks, which are delayed by a random time whenever they wake. That
-//!   gives every read of the disk a latency. A state machine that reads the disk itself fails the run.
+//!   gives every read of the disk a latency. A state machine that reads the disk itself fails the
+//!   run.
 //!
 //! # One run
 //!

@@ -189,8 +189,8 @@ impl SegmentBuilder<'_> {
         Ok(())
     }
 
-    /// Adds a value to the document of its field's scope, which `copy_to` can make an outer one, and
-    /// to the outer documents that include that scope.
+    /// Adds a value to the document of its field's scope, which `copy_to` can make an outer one,
+    /// and to the outer documents that include that scope.
     fn add_value(&mut self, node_id: usize, field: &FieldMapping, value: &IndexedValue<'_>) {
         let mut is_included = true;
         let mut is_in_root = false;

@@ -5,8 +5,8 @@
 //! ```
 //!
 //! tantivy's term dictionaries are not stored. Each field has a [`Dictionary`] instead, and the
-//! keys also have a [`KeyFilter`]. The child segment of a nested path is one of the files, packed in
-//! the same way but without checksums of its own.
+//! keys also have a [`KeyFilter`]. The child segment of a nested path is one of the files, packed
+//! in the same way but without checksums of its own.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};

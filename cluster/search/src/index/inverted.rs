@@ -38,7 +38,8 @@ pub(super) fn merge(
                 // A term that occurs only in deleted documents is dropped.
                 let Some(doc) = doc_map[doc as usize] else { return Ok(()) };
                 if !std::mem::replace(&mut is_term_open, true) {
-                    // tantivy counts the documents itself. It needs their number here only for norms.
+                    // tantivy counts the documents itself. It needs their number here only for
+                    // norms.
                     out.new_term(&term, 0, with_positions)?;
                 }
                 out.write_doc(doc, deltas.len() as u32, deltas);

@@ -138,7 +138,8 @@ impl SegmentMerge {
         self.inputs().any(|segment| segment.damage().is_some())
     }
 
-    /// Runs the merge, and returns the bytes of the new segment. They are in `store` if there is one.
+    /// Runs the merge, and returns the bytes of the new segment. They are in `store` if there is
+    /// one.
     pub fn run(&self, store: Option<&Arc<dyn ChunkStore>>) -> Result<ChunkedBytes> {
         let cache = SegmentCache::new(MERGE_CACHE_BYTES);
         let inputs = self.inputs().map(|it| it.with_cache(&cache)).collect::<Result<Vec<_>>>()?;

@@ -98,9 +98,9 @@ pub(crate) use sketch::ColumnSketch;
 pub use snapshot::IndexSnapshot;
 pub(crate) use snapshot::LeafSegment;
 
-/// The format of search files. A file with another version is dropped, and its documents are indexed
-/// again. This must also be incremented when an analyzer changes, because the stored terms would be
-/// out of date.
+/// The format of search files. A file with another version is dropped, and its documents are
+/// indexed again. This must also be incremented when an analyzer changes, because the stored terms
+/// would be out of date.
 pub const FORMAT_VERSION: u32 = 4;
 
 const KEYS: Field = Field::from_field_id(0);

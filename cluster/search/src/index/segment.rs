@@ -349,7 +349,8 @@ impl Segment {
         })
     }
 
-    /// Returns the bitset of the documents in one slice of a scroll. `build` runs if it is not cached.
+    /// Returns the bitset of the documents in one slice of a scroll. `build` runs if it is not
+    /// cached.
     pub(crate) fn slice(
         &self,
         id: u32,

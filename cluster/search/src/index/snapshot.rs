@@ -37,7 +37,8 @@ impl LeafSegment {
         if self.live_count < self.segment.max_doc() { self.alive.to_vec() } else { Vec::new() }
     }
 
-    /// The inverse of [`Self::encode_alive`]. Returns `None` if the bitset does not fit the segment.
+    /// The inverse of [`Self::encode_alive`]. Returns `None` if the bitset does not fit the
+    /// segment.
     pub fn decode(segment: Arc<Segment>, alive: &[u64]) -> Option<Self> {
         let mut leaf = Self::new(segment);
         if let Some(last) = alive.last() {

@@ -71,8 +71,8 @@ impl<'a> TopHits<'a> {
         }
     }
 
-    /// Fits the sort values into this much memory. They are held up to three times: for a segment, for
-    /// the partition, and encoded.
+    /// Fits the sort values into this much memory. They are held up to three times: for a segment,
+    /// for the partition, and encoded.
     pub fn within_memory(self, bytes: Option<u64>) -> Self {
         Self {
             max_bytes: bytes.map_or(self.max_bytes, |it| self.max_bytes.min(it as usize / 3)),

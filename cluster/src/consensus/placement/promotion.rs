@@ -30,8 +30,8 @@
 //!
 //! The copy must also be complete, and on a node that is up and not shutting down. Copies with a
 //! responsive disk and a readable table come first. Among those, the planner prefers the least
-//! serious fault, then a node that is not leaving, then a search index that is current, and then the
-//! node with the fewest primaries.
+//! serious fault, then a node that is not leaving, then a search index that is current, and then
+//! the node with the fewest primaries.
 //!
 //! # 3. The compare-and-set
 //!
@@ -132,8 +132,8 @@ impl PlacementPlan<'_> {
         self.promotable_copies(shard).filter(is_healthy).collect()
     }
 
-    /// Picks the best of `copies`: by least serious fault, then on a node that is staying, then with
-    /// a current search index, then on the node with the fewest primaries.
+    /// Picks the best of `copies`: by least serious fault, then on a node that is staying, then
+    /// with a current search index, then on the node with the fewest primaries.
     pub(super) fn pick_new_primary(
         &self,
         copies: impl Iterator<Item = Placement>,

@@ -226,7 +226,7 @@ impl Backlog {
             _ => state.changes.push(changes, point, key_budget, has_rows.then_some(&budgets.rows)),
         };
 
-        // The log that a primary has inherited can be long, and its writers have not caused that lag.
+        // An inherited log can be long, and the primary's writers have not caused that lag.
         let is_inherited = state.term_history.last().is_some_and(|term| point <= term.start);
         match added {
             Some(_) if is_inherited => {}
@@ -429,8 +429,8 @@ impl Backlog {
         state.needs_scan.is_none() && state.changes.has_rows()
     }
 
-    /// Whether the changes should be indexed before a scan continues. If they outgrew the memory for
-    /// their keys, it would take another scan to find them.
+    /// Whether the changes should be indexed before a scan continues. If they outgrew the memory
+    /// for their keys, it would take another scan to find them.
     pub fn is_filling_up(&self) -> bool {
         let state = self.state();
         state.needs_scan.is_none()

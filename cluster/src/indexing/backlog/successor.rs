@@ -59,7 +59,8 @@ impl Backlog {
         self.state().successor.clone().filter(|it| it.state().remap == Some(remap))
     }
 
-    /// Creates the successor for a remap, unless this backlog is closed, has one, or is a replica's.
+    /// Creates the successor for a remap, unless this backlog is closed, has one, or is a
+    /// replica's.
     pub fn start_successor(&self, remap: u64) -> Option<Arc<Self>> {
         let mut state = self.state();
         // The catalog is read under the lock, so that `end_remap` cannot miss the successor.

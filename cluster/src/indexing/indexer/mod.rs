@@ -210,7 +210,8 @@ impl Indexer {
         self.remove_unused();
     }
 
-    /// Drops the damaged segments. One fault often damages several files, so all are verified first.
+    /// Drops the damaged segments. One fault often damages several files, so all are verified
+    /// first.
     async fn remove_damaged(&mut self) {
         for segment in self.snapshot.segments() {
             let segment = segment.clone();
@@ -237,15 +238,15 @@ impl Indexer {
         let files = self.segment_store.files();
         let next_merge = self.merge_scheduler.next_start(&self.snapshot, files, self.idle_since());
         tokio::select! {
-                    biased;
-                    () = self.backlog.await_change() => {}
-                    () = self.shared.storage.space.became_low() => {}
-                    Some(merged) = self.merge_scheduler.finish() => {
-                        self.finish_merge(merged)?;
-                        self.publish();
-                    }
-                    () = self.segment_store.await_checkpoint_due(), if self.point.is_some() => {}
-                    () = sleep_until(next_merge.unwrap_or_else(Instant::now)), if next_merge.is_some() => {}
+            biased;
+            () = self.backlog.await_change() => {}
+            () = self.shared.storage.space.became_low() => {}
+            Some(merged) = self.merge_scheduler.finish() => {
+                self.finish_merge(merged)?;
+                self.publish();
+            }
+            () = self.segment_store.await_checkpoint_due(), if self.point.is_some() => {}
+            () = sleep_until(next_merge.unwrap_or_else(Instant::now)), if next_merge.is_some() => {}
         }
         self.check_role()
     }

@@ -2,7 +2,8 @@
 //!
 //! The indexer works in *refreshes*, and publishes its snapshot only at the end of one. A refresh
 //! consists of one or more *passes*. Each pass takes the whole backlog, and indexes it one segment
-//! at a time. A long scan also takes the changes that arrive meanwhile, before they fill the backlog.
+//! at a time. A long scan also takes the changes that arrive meanwhile, before they fill the
+//! backlog.
 //!
 //! # Exact snapshots
 //!
@@ -10,9 +11,9 @@
 //! snapshot: it includes every write below its *point*, and the rows that it has read from the
 //! table were all written below its *horizon*. It is exact if the point has reached the horizon.
 //!
-//! A pass over [buffered rows](crate::indexing::changes) produces an exact snapshot. A pass that reads
-//! the table may see some later writes and miss others, which raises the horizon. So a second pass
-//! follows, over the rows that were buffered in the meantime. If there was no memory for those
+//! A pass over [buffered rows](crate::indexing::changes) produces an exact snapshot. A pass that
+//! reads the table may see some later writes and miss others, which raises the horizon. So a second
+//! pass follows, over the rows that were buffered in the meantime. If there was no memory for those
 //! rows, the snapshot is published as inexact: retrying could keep searches waiting for as long as
 //! the writes continue. If one of the writes between its point and its horizon is a transaction,
 //! searches do wait for the next snapshot, and the primary stops applying transactions meanwhile.
@@ -62,10 +63,10 @@ impl Indexer {
         while self.point.is_some() && !self.backlog.is_urgent() {
             let progress = self.backlog.progress();
             tokio::select! {
-                            biased;
-                            () = &mut delay => break,
-                            () = progress.hurried() => break,
-                            result = self.await_event() => result?,
+                biased;
+                () = &mut delay => break,
+                () = progress.hurried() => break,
+                result = self.await_event() => result?,
             }
             self.checkpoint_if_due().await;
         }

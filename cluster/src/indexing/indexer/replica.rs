@@ -121,10 +121,10 @@ impl Indexer {
                 start + backoff(MIN_INDEX_POLL_INTERVAL, MAX_INDEX_POLL_INTERVAL)
             };
             tokio::select! {
-                            biased;
-                            () = sleep_until(deadline) => return self.check_role(),
-                            () = self.backlog.await_change() => self.check_role()?,
-                            () = self.segment_store.await_checkpoint_due(), if self.point.is_some() => {}
+                biased;
+                () = sleep_until(deadline) => return self.check_role(),
+                () = self.backlog.await_change() => self.check_role()?,
+                () = self.segment_store.await_checkpoint_due(), if self.point.is_some() => {}
             }
         }
     }
@@ -192,8 +192,8 @@ impl Indexer {
         segments.find(|it| segment_id(it) == id).cloned()
     }
 
-    /// Returns the priority with which the `missing` segments fit on the disk. If they do not, drops
-    /// the segments that they replace.
+    /// Returns the priority with which the `missing` segments fit on the disk. If they do not,
+    /// drops the segments that they replace.
     async fn make_room(
         &mut self,
         missing: &[SegmentId],
