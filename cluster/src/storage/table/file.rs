@@ -2,6 +2,7 @@
 //! layout.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -27,10 +28,9 @@ pub(crate) enum ReadSource {
     Memory,
     /// The file, pinning every block for a later read from `Memory`.
     Prefetch(PinSet),
-    /// The file, bypassing the block cache so as not to evict useful blocks. Used by merges.
+    /// The file, bypassing the block cache so as not to evict useful blocks. Used by merges and by
+    /// the scrubber.
     File,
-    /// The device, bypassing the operating system's page cache too. Used by the scrubber.
-    Device,
 }
 
 impl ReadSource {
@@ -135,13 +135,24 @@ impl TableFile {
         Ok(Some(block))
     }
 
+    /// Replaces the operating system's cached pages of a range with what the device holds. Damage
+    /// is left to the reads that follow, which can tell which blocks it affects.
+    pub fn reload(&self, range: &Range<u64>) -> io::Result<()> {
+        let length = (range.end - range.start) as usize;
+        let read = self.cache.handle(self.info.number).and_then(|handle| {
+            handle.evict(range.start, length);
+            handle.read(range.start, length)
+        });
+        none_if_damaged(read).map(drop)
+    }
+
     /// Verifies both copies of a metadata block, and restores a damaged copy from the other. If
     /// both copies of the index are damaged, it is restored from the cache. Returns whether the
     /// disk now has the block intact.
     pub async fn scrub_metadata(&self, location: &BlockLocation) -> io::Result<bool> {
         let (mut healthy, mut damaged) = (None, Vec::new());
         for start in metadata_offsets(&self.info) {
-            match self.metadata_copy(start, location, ReadSource::Device)? {
+            match self.metadata_copy(start, location, ReadSource::File)? {
                 Some(bytes) => healthy = Some(bytes),
                 None => damaged.push(start),
             }
@@ -209,12 +220,8 @@ impl TableFile {
             };
         }
 
-        let bytes = none_if_damaged(self.cache.handle(number).and_then(|handle| {
-            if source == ReadSource::Device {
-                handle.evict(offset, length);
-            }
-            handle.read(offset, length).map(Bytes::from)
-        }))?;
+        let read = self.cache.handle(number).and_then(|handle| handle.read(offset, length));
+        let bytes = none_if_damaged(read)?.map(Bytes::from);
         if let ReadSource::Prefetch(set) = source {
             self.cache.pinned.pin(set, (number, offset), bytes.clone());
         }

@@ -153,7 +153,9 @@ impl File for SimFile {
         is_cached.then(|| self.read_bytes(offset, length).ok())?
     }
 
-    fn evict(&self, _: u64, _: usize) {}
+    fn evict(&self, offset: u64, length: usize) {
+        self.inode.lock().evictions.insert((offset, length));
+    }
 
     /// A write that runs out of space stores the bytes that fit, and then fails.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {

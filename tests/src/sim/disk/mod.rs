@@ -15,7 +15,7 @@
 mod calls;
 mod volatile;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -238,6 +238,12 @@ impl SimDisk {
         let durable =
             directory.synced.iter().filter(|(name, _)| directory.current.contains_key(*name));
         durable.map(|(name, inode)| (name.clone(), inode.lock().bytes.synced.clone())).collect()
+    }
+
+    /// Returns the offset and length of each range of a file that has been evicted from the page
+    /// cache. The file must exist.
+    pub fn evictions(&self, kind: DirectoryKind, name: &str) -> BTreeSet<(u64, usize)> {
+        self.device().directory(kind).current[name].lock().evictions.clone()
     }
 
     /// Damages a file at the offset `at`, in both its current and its durable content. The file

@@ -111,6 +111,8 @@ pub(super) struct Inode {
     pub bytes: Volatile<Vec<u8>>,
     /// The pages that cannot be read until they are written again.
     pub bad_pages: BTreeSet<usize>,
+    /// The offset and length of each range that has been evicted from the page cache.
+    pub evictions: BTreeSet<(u64, usize)>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -118,7 +120,8 @@ pub(super) struct SharedInode(Arc<Mutex<Inode>>);
 
 impl SharedInode {
     pub fn durable(bytes: Vec<u8>, bad_pages: BTreeSet<usize>) -> Self {
-        Self(Arc::new(Mutex::new(Inode { bytes: Volatile::durable(bytes), bad_pages })))
+        let inode = Inode { bytes: Volatile::durable(bytes), bad_pages, ..Inode::default() };
+        Self(Arc::new(inode.into()))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Inode> {

@@ -396,6 +396,30 @@ fn a_merge_that_gives_up_on_a_row_keeps_the_file_that_had_it() {
 }
 
 #[test]
+fn the_scrubber_reads_every_byte_from_the_device_in_large_requests() {
+    let mut fixture = Fixture::new(0, SimDisk::new(0, 0));
+    let directory = fixture.disk.directory(DirectoryKind::Table);
+    fixture.table =
+        poll_once(Table::open(directory, Sizes::default(), fixture.counters.clone())).unwrap();
+    for number in 0..3000 {
+        let value = (0..300).map(|_| fixture.rng.random::<u8>()).collect();
+        fixture.put(key(number), Some(value));
+    }
+    fixture.flush().unwrap();
+    fixture.scrub();
+
+    let [name] = &fixture.row_files()[..] else { panic!("the rows fit in one file") };
+    let evictions = fixture.disk.evictions(DirectoryKind::Table, name);
+    // Each copy of the metadata takes one request, and 900 KB of values take four.
+    assert_eq!(evictions.len(), 6, "{evictions:?}");
+    let mut bytes = fixture.disk.files(DirectoryKind::Table).remove(name).unwrap();
+    for (offset, length) in evictions {
+        bytes[offset as usize..][..length].fill(0);
+    }
+    assert!(bytes.iter().all(|byte| *byte == 0), "more than the padding was left in the cache");
+}
+
+#[test]
 fn the_scrubber_notices_a_file_whose_keys_survive_only_in_memory() {
     let fixture = Fixture::filled(1);
     fixture.check();
