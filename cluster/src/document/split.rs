@@ -58,6 +58,12 @@ impl RowSplitter {
         Ok(())
     }
 
+    /// Returns the child that a change of a document goes to, or `None` if it removes the row.
+    pub fn destination(&self, change: &RowChange) -> storage::Result<Option<usize>> {
+        let document: Option<Document> = change.value.clone().map(decode).transpose()?;
+        Ok(document.map(|it| self.child_of(&change.key, &it)))
+    }
+
     fn add_document(&mut self, change: &RowChange, old: Option<Bytes>) -> storage::Result<()> {
         let key = &change.key;
         let old: Option<Document> = old.map(decode).transpose()?;

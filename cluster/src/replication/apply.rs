@@ -25,6 +25,8 @@ type OldRows = BTreeMap<Bytes, Option<Bytes>>;
 struct BatchChanges {
     rows: Vec<RowChange>,
     documents: Vec<AppliedChange>,
+    /// During a split, the changes of documents that later entries have replaced.
+    superseded: Vec<RowChange>,
     /// The position below which the records of the change feed must go, if that has moved.
     trim_point: Option<SeqNo>,
 }
@@ -53,10 +55,11 @@ impl ShardCopy {
 
         // If damage keeps the children from following, no summary may name them from here on. They
         // are discarded below, and built again.
-        let BatchChanges { rows: changes, documents, trim_point } = self.take_changes(end);
+        let BatchChanges { rows: changes, documents, superseded, trim_point } =
+            self.take_changes(end);
         let failed_children = self.children.take_if(|_| old_rows.is_none());
-        let mirrored =
-            self.children.as_mut().zip(old_rows).map(|(it, old)| it.mirror(&changes, &old));
+        let children = self.children.as_mut().zip(old_rows);
+        let mirrored = children.map(|(it, old)| it.mirror(&changes, &superseded, &old));
         if let Some(position) = trim_point {
             env.disk.discard_rows(self.header.store, key::feed_records(SeqNo(0)..position));
             self.children.iter().for_each(|children| children.trim_feed(position, env));
@@ -130,6 +133,7 @@ impl ShardCopy {
         let mut rows: IndexMap<&Bytes, (&RowChange, bool), RandomState> =
             IndexMap::with_capacity_and_hasher(entries.len(), RandomState::default());
         let mut records = Vec::new();
+        let mut superseded = Vec::new();
         let mut trim_point = None;
         for entry in entries.map(|logged| &logged.entry) {
             if let Some(start) = &entry.feed_start {
@@ -141,7 +145,13 @@ impl ShardCopy {
             let documents = entry.changes.iter().filter(|row| key::is_document(&row.key));
             let is_new = usize::try_from(entry.docs_delta) == Ok(documents.count());
             for change in &entry.changes {
-                rows.entry(&change.key).or_insert((change, is_new)).0 = change;
+                let replace = |(latest, _): &mut (_, bool)| {
+                    let earlier: &RowChange = std::mem::replace(latest, change);
+                    if self.children.is_some() && key::is_document(&earlier.key) {
+                        superseded.push(earlier.clone());
+                    }
+                };
+                rows.entry(&change.key).and_modify(replace).or_insert((change, is_new));
             }
         }
 
@@ -152,6 +162,7 @@ impl ShardCopy {
                 .map(|&(row, is_new)| AppliedChange { row: row.clone(), is_new })
                 .collect(),
             rows: rows.values().map(|(row, _)| (*row).clone()).chain(records).collect(),
+            superseded,
             trim_point,
         }
     }

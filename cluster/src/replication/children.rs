@@ -7,7 +7,7 @@
 //! Either kind of write includes the copy's summary, which records the key. So the children survive
 //! a restart exactly as far as the copy does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use pawl_proto::{Entry, PartitionId, RowChange, SeqNo, SplitProgress, StoreId};
@@ -106,9 +106,11 @@ impl ChildStores {
     }
 
     /// Returns the writes that give the children these changes, which replace `old_rows`.
+    /// `superseded` has the changes of documents that later ones in the same batch have replaced.
     pub fn mirror(
         &mut self,
         changes: &[RowChange],
+        superseded: &[RowChange],
         old_rows: &BTreeMap<Bytes, Option<Bytes>>,
     ) -> storage::Result<Vec<StoreWrite>> {
         let mut splitter = self.splitter();
@@ -119,11 +121,7 @@ impl ChildStores {
             }
         }
 
-        let documents = |rows: &[RowChange]| {
-            let documents = rows.iter().filter(|row| key::is_document(&row.key));
-            documents.map(|row| AppliedChange { row: row.clone(), is_new: false }).collect()
-        };
-        self.applying = splitter.children.iter().map(|child| documents(&child.rows)).collect();
+        self.applying = changed_documents(&splitter, superseded)?;
         Ok(self.writes(splitter))
     }
 
@@ -153,4 +151,32 @@ impl ChildStores {
         }
         writes
     }
+}
+
+/// Returns the documents that a batch changes in each child.
+///
+/// A document that enters a child and leaves it within the batch changes none of the child's rows.
+/// It is listed as removed all the same, because the child's search index may come from a
+/// checkpoint or from the primary, as of a position in the middle of the batch.
+fn changed_documents(
+    splitter: &RowSplitter,
+    superseded: &[RowChange],
+) -> storage::Result<Vec<Vec<AppliedChange>>> {
+    let mut transient = vec![BTreeSet::new(); splitter.children.len()];
+    for change in superseded {
+        if let Some(child) = splitter.destination(change)? {
+            transient[child].insert(change.key.clone());
+        }
+    }
+
+    let children = splitter.children.iter().zip(transient).map(|(child, mut transient)| {
+        let mut rows = child.rows.clone();
+        rows.retain(|row| key::is_document(&row.key));
+        for row in &rows {
+            transient.remove(&row.key);
+        }
+        rows.extend(transient.into_iter().map(|key| RowChange { key, value: None }));
+        rows.into_iter().map(|row| AppliedChange { row, is_new: false }).collect()
+    });
+    Ok(children.collect())
 }

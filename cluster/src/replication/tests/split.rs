@@ -8,6 +8,7 @@ use super::harness::*;
 use super::partitions::*;
 use crate::counters::Counter;
 use crate::document::shard_of;
+use crate::env::SearchEvent;
 use crate::storage::RowReader;
 use crate::timing::SEAL_TIMEOUT;
 
@@ -270,6 +271,32 @@ fn a_tombstone_goes_where_its_routing_leads_even_after_a_delete_without_one() {
     }
     cluster.split();
     assert_eq!(IDS.map(|id| cluster.run_on_child(routed(put(id)))), ["wrote 4"; 6]);
+}
+
+#[test]
+fn the_index_of_a_child_hears_of_a_document_that_came_and_went_in_one_batch() {
+    let mut cluster = new_cluster();
+    cluster.set_shard_count(2);
+    cluster.work_on_split();
+    cluster.nodes[A].search_events.clear();
+    cluster.nodes[A].env.sizes.apply_batch_bytes = 1 << 20;
+
+    let first = IDS[0];
+    let second = IDS.into_iter().find(|it| child(it) != child(first)).unwrap();
+    for routing in [first, second] {
+        cluster.run(X, Operation { routing: Some(routing.into()), ..put("moved") });
+    }
+    cluster.run_ticks(PHASE_TICKS);
+
+    let has_row_after_each_change = |child| {
+        let changes = cluster.nodes[A].search_events.iter().flat_map(|event| match event {
+            SearchEvent::Applied { partition, changes, .. } if *partition == child => &changes[..],
+            _ => &[],
+        });
+        changes.map(|it| it.row.value.is_some()).collect::<Vec<_>>()
+    };
+    assert_eq!(has_row_after_each_change(child(first)), [false]);
+    assert_eq!(has_row_after_each_change(child(second)), [true]);
 }
 
 #[test]
