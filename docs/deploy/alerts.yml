@@ -48,7 +48,7 @@ groups:
         labels: { severity: warning }
         annotations: { summary: "Slow disk syncs on {{ $labels.instance }} are delaying every write." }
       - alert: PawlSearchIndexBehind
-        expr: pawl_search_lag_milliseconds > 60000
+        expr: pawl_search_lag_seconds > 60
         for: 10m
         labels: { severity: warning }
         annotations: { summary: "The search index of [{{ $labels.index }}][{{ $labels.shard }}] on {{ $labels.instance }} is far behind." }

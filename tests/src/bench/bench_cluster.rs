@@ -72,7 +72,7 @@ impl BenchCluster {
     /// Waits until the search index of every copy has all writes, so that a measurement does not
     /// include that work.
     pub async fn wait_until_indexed(&self) {
-        while self.sum_metric("pawl_search_lag_milliseconds").await > 0 {
+        while self.sum_metric("pawl_search_lag_seconds").await > 0 {
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
     }

@@ -150,15 +150,15 @@ impl Scrape {
             labels,
         );
         let age = self.gauge(
-            "search_lag_milliseconds",
-            "For how long the search index of a copy on this node has lacked a write.",
+            "search_lag_seconds",
+            "For how long the search index of a copy on this node has lacked a write, rounded up.",
             labels,
         );
         for copy in copies.iter().filter(|it| status.catalog.shard(it.partition).is_some()) {
             if let Some(index) = status.catalog.index(copy.partition.index) {
                 let number = copy.partition.shard().to_string();
                 bytes([&index.name, &number], copy.lag_bytes);
-                age([&index.name, &number], copy.lag_ms);
+                age([&index.name, &number], copy.lag_ms.div_ceil(1000));
             }
         }
     }
