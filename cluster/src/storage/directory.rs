@@ -45,8 +45,11 @@ pub trait File: Send + Sync {
     /// Like [`Self::read`], but returns `None` rather than wait for the device, or if it fails.
     fn read_if_cached(&self, offset: u64, length: usize) -> Option<Vec<u8>>;
 
-    /// Evicts a range from the page cache, so that the next read of it comes from the device.
-    fn evict(&self, offset: u64, length: usize);
+    /// Evicts the file from the page cache, so that the next read of each byte is from the device.
+    ///
+    /// A part cannot be evicted reliably. Linux caches a large write in units of up to several
+    /// megabytes, and keeps any unit that extends beyond the given range.
+    fn evict(&self);
 
     /// Writes all the bytes. After an error, some of them may have been written.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;

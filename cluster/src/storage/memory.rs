@@ -96,7 +96,7 @@ impl File for MemoryFile {
         None
     }
 
-    fn evict(&self, _: u64, _: usize) {}
+    fn evict(&self) {}
 
     fn write(&self, offset: u64, written: &[u8]) -> io::Result<()> {
         let mut bytes = self.0.lock().unwrap();

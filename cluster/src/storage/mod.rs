@@ -68,7 +68,6 @@ use imbl::OrdMap;
 use pawl_proto::{DISK_FORMAT, OLDEST_DISK_FORMAT};
 use prost::Message;
 
-pub(crate) use directory::PAGE_BYTES;
 pub use directory::{Directory, File, is_out_of_space};
 pub use journal::{Journal, JournalFiles, JournalScrub, JournalSize, OnGap, Replay};
 pub(crate) use key::{PurgeItem, PurgeQueue};

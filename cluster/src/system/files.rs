@@ -9,7 +9,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::private;
-use crate::storage::{Directory, File, PAGE_BYTES};
+use crate::storage::{Directory, File};
 
 /// A directory on the real file system. All of its methods block, including the futures of syncs,
 /// so they belong on a worker thread.
@@ -89,15 +89,11 @@ impl File for fs::File {
         }
     }
 
-    /// Linux evicts only whole pages, so the range is rounded outwards. On other systems this does
-    /// nothing, and the scrubber verifies the cached pages until the system evicts them.
-    fn evict(&self, offset: u64, length: usize) {
-        let start = offset - offset % PAGE_BYTES as u64;
-        let length = (offset + length as u64).next_multiple_of(PAGE_BYTES as u64) - start;
+    /// On systems other than Linux this does nothing, and the scrubber verifies the cached pages
+    /// until the system evicts them.
+    fn evict(&self) {
         #[cfg(target_os = "linux")]
-        if let Some(length) = std::num::NonZeroU64::new(length) {
-            rustix::fs::fadvise(self, start, Some(length), rustix::fs::Advice::DontNeed).ok();
-        }
+        rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed).ok();
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {

@@ -47,7 +47,9 @@ impl JournalScrub {
         let offset = self.read.length;
         let length = (expected.length - self.read.length).min(STEP_BYTES);
         let chunk = none_if_damaged(files.directory.open(&name).and_then(|file| {
-            file.evict(offset, length as usize);
+            if offset == 0 {
+                file.evict();
+            }
             file.read(offset, length as usize)
         }))?;
         if let Some(chunk) = &chunk {

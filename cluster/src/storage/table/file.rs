@@ -2,7 +2,6 @@
 //! layout.
 
 use std::io::{self, ErrorKind};
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -135,15 +134,10 @@ impl TableFile {
         Ok(Some(block))
     }
 
-    /// Replaces the operating system's cached pages of a range with what the device holds. Damage
-    /// is left to the reads that follow, which can tell which blocks it affects.
-    pub fn reload(&self, range: &Range<u64>) -> io::Result<()> {
-        let length = (range.end - range.start) as usize;
-        let read = self.cache.handle(self.info.number).and_then(|handle| {
-            handle.evict(range.start, length);
-            handle.read(range.start, length)
-        });
-        none_if_damaged(read).map(drop)
+    /// Evicts the file from the page cache. If it is missing, the reads that follow will report
+    /// that.
+    pub fn evict(&self) -> io::Result<()> {
+        none_if_damaged(self.cache.handle(self.info.number).map(|handle| handle.evict())).map(drop)
     }
 
     /// Verifies both copies of a metadata block, and restores a damaged copy from the other. If

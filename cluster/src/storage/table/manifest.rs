@@ -71,7 +71,7 @@ impl ManifestFiles {
         let mut was_damaged = false;
         for copy in [self.first, 1 - self.first] {
             if let Ok(file) = self.directory.open(NAMES[copy]) {
-                file.evict(0, self.stored.len());
+                file.evict();
             }
             if read_all(self.directory.as_ref(), NAMES[copy])? != self.stored {
                 self.first = copy;

@@ -123,6 +123,9 @@ impl SimFile {
         let (start, end) = (offset as usize, offset as usize + length);
         let garbled = self.disk.device().garbled_text;
         let inode = self.inode.lock();
+        if let Some(cached) = inode.page_cache.as_ref().and_then(|it| it.get(start..end)) {
+            return Ok(cached.to_vec());
+        }
         if inode.bad_pages.range(start / PAGE_BYTES..end.div_ceil(PAGE_BYTES)).next().is_some() {
             return Err(io::Error::from_raw_os_error(EIO));
         }
@@ -153,8 +156,8 @@ impl File for SimFile {
         is_cached.then(|| self.read_bytes(offset, length).ok())?
     }
 
-    fn evict(&self, offset: u64, length: usize) {
-        self.inode.lock().evictions.insert((offset, length));
+    fn evict(&self) {
+        self.inode.lock().page_cache = None;
     }
 
     /// A write that runs out of space stores the bytes that fit, and then fails.

@@ -15,7 +15,7 @@
 mod calls;
 mod volatile;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -204,7 +204,7 @@ impl SimDisk {
     pub(super) fn worker_speed(&self, name: &str) -> DiskSpeed {
         match name {
             "read" => self.device().read_speed,
-            "index" => DiskSpeed::Slow(self.device().indexing_delay),
+            "index" | "reshape" => DiskSpeed::Slow(self.device().indexing_delay),
             _ => DiskSpeed::Normal,
         }
     }
@@ -240,10 +240,12 @@ impl SimDisk {
         durable.map(|(name, inode)| (name.clone(), inode.lock().bytes.synced.clone())).collect()
     }
 
-    /// Returns the offset and length of each range of a file that has been evicted from the page
-    /// cache. The file must exist.
-    pub fn evictions(&self, kind: DirectoryKind, name: &str) -> BTreeSet<(u64, usize)> {
-        self.device().directory(kind).current[name].lock().evictions.clone()
+    /// Serves the reads of a file from its present content until it is evicted, as the page cache
+    /// would. The file must exist, and must not be written before the eviction.
+    pub fn cache(&self, kind: DirectoryKind, name: &str) {
+        let inode = self.device().directory(kind).current[name].clone();
+        let inode = &mut *inode.lock();
+        inode.page_cache = Some(inode.bytes.current.clone());
     }
 
     /// Damages a file at the offset `at`, in both its current and its durable content. The file

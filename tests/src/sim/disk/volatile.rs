@@ -111,8 +111,8 @@ pub(super) struct Inode {
     pub bytes: Volatile<Vec<u8>>,
     /// The pages that cannot be read until they are written again.
     pub bad_pages: BTreeSet<usize>,
-    /// The offset and length of each range that has been evicted from the page cache.
-    pub evictions: BTreeSet<(u64, usize)>,
+    /// If set, reads return this content until the file is evicted, and so miss later damage.
+    pub page_cache: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Debug, Default)]

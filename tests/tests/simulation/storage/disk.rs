@@ -15,7 +15,7 @@ fn check_calls(directory: &dyn Directory) {
     directory.create("a").unwrap().write(1, b"b").unwrap();
     file.truncate(5).unwrap();
     poll_once(file.sync()).unwrap();
-    file.evict(0, 5);
+    file.evict();
     assert_eq!((file.length().unwrap(), file.read(0, 5).unwrap()), (5, b"\0bcde".to_vec()));
     assert_eq!(file.read(4, 2).unwrap_err().kind(), ErrorKind::UnexpectedEof);
     directory.rename("a", "b").unwrap();

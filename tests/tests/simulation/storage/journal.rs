@@ -148,6 +148,7 @@ fn any_damage_to_one_file_is_found_by_the_scrubber_and_repaired_by_a_start() {
         ];
         for (at, damage) in itertools::iproduct!((0..=written).rev().step_by(23), damage_kinds) {
             let (disk, journal) = filled();
+            disk.cache(DirectoryKind::Journal, &name);
             disk.damage(DirectoryKind::Journal, &name, at, damage);
             assert_eq!(scrub(&journal).as_ref(), Some(&name), "{damage:?} at {at}");
             let (journal, found) = open(&disk, OnGap::Fail).unwrap();

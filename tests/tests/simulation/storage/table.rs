@@ -285,6 +285,7 @@ fn damage_at_any_offset_costs_only_some_values_and_is_found_and_repaired() {
                 continue;
             }
             let mut fixture = healthy.reopened();
+            fixture.disk.cache(DirectoryKind::Table, &name);
             fixture.disk.damage(DirectoryKind::Table, &name, at, damage);
             fixture.scrub();
             let found = fixture.table.damage(&ALL_KEYS);
@@ -393,30 +394,6 @@ fn a_merge_that_gives_up_on_a_row_keeps_the_file_that_had_it() {
     let mut kept = fixture.disk.files(DirectoryKind::Table);
     kept.retain(|name, _| name.ends_with(".damaged"));
     assert!(kept == [(format!("{name}.damaged"), healthy)].into());
-}
-
-#[test]
-fn the_scrubber_reads_every_byte_from_the_device_in_large_requests() {
-    let mut fixture = Fixture::new(0, SimDisk::new(0, 0));
-    let directory = fixture.disk.directory(DirectoryKind::Table);
-    fixture.table =
-        poll_once(Table::open(directory, Sizes::default(), fixture.counters.clone())).unwrap();
-    for number in 0..3000 {
-        let value = (0..300).map(|_| fixture.rng.random::<u8>()).collect();
-        fixture.put(key(number), Some(value));
-    }
-    fixture.flush().unwrap();
-    fixture.scrub();
-
-    let [name] = &fixture.row_files()[..] else { panic!("the rows fit in one file") };
-    let evictions = fixture.disk.evictions(DirectoryKind::Table, name);
-    // Each copy of the metadata takes one request, and 900 KB of values take four.
-    assert_eq!(evictions.len(), 6, "{evictions:?}");
-    let mut bytes = fixture.disk.files(DirectoryKind::Table).remove(name).unwrap();
-    for (offset, length) in evictions {
-        bytes[offset as usize..][..length].fill(0);
-    }
-    assert!(bytes.iter().all(|byte| *byte == 0), "more than the padding was left in the cache");
 }
 
 #[test]
