@@ -24,6 +24,8 @@ pub(crate) enum SearchEvent {
     CopyReady {
         partition: PartitionId,
         store: StoreId,
+        /// For a child that a split is building, the number of shards after that split.
+        split_shards: Option<u32>,
         pending: Range<SeqNo>,
         horizon: SeqNo,
         transactions: TransactionProgress,

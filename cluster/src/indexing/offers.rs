@@ -127,6 +127,7 @@ pub(super) async fn offer(
         version: published.version,
         segments: parts.map(|(it, alive)| OfferedSegment { id: segment_id(it), alive }).collect(),
         upcoming: upcoming.as_deref().map(segment_id),
+        shard_count: backlog.shard_count()?,
     })
 }
 

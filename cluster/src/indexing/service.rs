@@ -82,6 +82,7 @@ impl SearchService {
             SearchEvent::CopyReady {
                 partition,
                 store,
+                split_shards,
                 pending,
                 horizon,
                 transactions,
@@ -93,7 +94,8 @@ impl SearchService {
                     it.set_horizon(horizon, transactions);
                     it.set_role(term_history, is_primary, progress);
                 };
-                self.update_or_start(partition, RowSource::Store(store), pending, set_role);
+                let source = RowSource::Store(store);
+                self.update_or_start(partition, split_shards, source, pending, set_role);
             }
             SearchEvent::Applying { partition, point, transactions } => {
                 self.backlogs().get(&partition).inspect(|it| it.set_horizon(point, transactions));
@@ -120,7 +122,7 @@ impl SearchService {
             }
             SearchEvent::LockDocuments { partition, rows, point } => {
                 let source = RowSource::Memory(rows.clone());
-                self.update_or_start(partition, source, point..point, |it| {
+                self.update_or_start(partition, None, source, point..point, |it| {
                     it.replace_rows(&rows, point)
                 });
             }
@@ -156,6 +158,7 @@ impl SearchService {
     fn update_or_start(
         &self,
         partition: PartitionId,
+        split_shards: Option<u32>,
         source: RowSource,
         pending: Range<SeqNo>,
         update: impl FnOnce(&Backlog),
@@ -164,7 +167,9 @@ impl SearchService {
         if let Some(backlog) = backlogs.get(&partition) {
             return update(backlog);
         }
-        let backlog = Arc::new(Backlog::new(partition, source, pending.start, self.shared.clone()));
+        let shared = self.shared.clone();
+        let backlog =
+            Arc::new(Backlog::new(partition, split_shards, source, pending.start, shared));
         update(&backlog);
         self.spawn(indexer::run(pending, backlog.clone(), self.shared.clone()));
         self.shared.scrubber.add(partition, &backlog);

@@ -8,6 +8,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use pawl_proto::{PartitionId, RowChange, SeqNo, StoreId};
 
+use super::children::ChildStores;
 use super::copy::ShardCopy;
 use crate::env::{AppliedChange, Env, IndexProgress, SearchEvent};
 use crate::storage::{self, RowReader, StorageError, Store, key};
@@ -210,9 +211,11 @@ impl ShardCopy {
         progress: Arc<IndexProgress>,
         env: &mut Env,
     ) {
+        let children = self.children.as_ref().filter(|_| partition != self.header.partition);
         env.notify_search_service(SearchEvent::CopyReady {
             partition,
             store,
+            split_shards: children.map(ChildStores::new_shards),
             pending: self.log.applied()..self.log.end(),
             horizon: self.applied_state.applied,
             transactions: self.applied_state.transactions.progress,

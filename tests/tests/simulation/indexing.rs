@@ -6,6 +6,7 @@ use pawl_cluster::counters::Counter;
 use pawl_cluster::host::BlobStore;
 use pawl_cluster::limits::Sizes;
 use pawl_tests::sim::KillType;
+use pawl_tests::sim::disk::DiskSpeed;
 
 use crate::scenario::{SEGMENT_DOCUMENTS, Scenario};
 
@@ -190,4 +191,40 @@ fn a_replica_that_has_been_searched_is_not_left_behind_by_a_primary_that_has_not
     scenario.wait(10);
     assert_ne!(scenario.primary(), searched);
     assert_eq!(lagging_shards(&mut scenario), 0);
+}
+
+#[test]
+fn a_child_does_not_take_the_search_index_of_a_cancelled_split() {
+    let mut scenario = Scenario::new(3, Sizes::default());
+    scenario.write_segments();
+    let primary = scenario.primary();
+    let replicas = [(primary + 1) % 3, (primary + 2) % 3];
+    let split = |scenario: &mut Scenario, shards: u32| {
+        let request =
+            format!("PUT /docs/_settings?timeout=300ms {{\"number_of_shards\":{shards}}}");
+        let response = scenario.run(async move |mut it| it.0[replicas[0]].request(&request).await);
+        assert_eq!(response.status, 200, "{}", response.json);
+    };
+
+    // The primary indexes its child, while the other child's index delays the switch.
+    for node in replicas {
+        scenario.cluster.disk(node).delay_indexing(Duration::from_secs(10));
+    }
+    split(&mut scenario, 2);
+    scenario.wait(3);
+
+    // The primary applies no more metadata, but keeps offering that child's index.
+    scenario.cluster.disk(primary).set_speed(DiskSpeed::Hung);
+    split(&mut scenario, 1);
+    split(&mut scenario, 4);
+    scenario.wait(2);
+    scenario.cluster.kill(primary, KillType::Kill);
+    for node in replicas {
+        scenario.cluster.disk(node).delay_indexing(Duration::ZERO);
+    }
+
+    scenario.wait(60);
+    let response = scenario.retry_until_ok("GET /docs/_count".into()).json;
+    assert_eq!(response["_shards"]["total"], 4);
+    assert_eq!(response["count"], THREE_SEGMENTS);
 }

@@ -118,6 +118,8 @@ impl State {
 
 pub(super) struct Backlog {
     pub partition: PartitionId,
+    /// If the partition began as a child on this node, the number of shards after that split.
+    split_shards: Option<u32>,
     shared: Arc<Shared>,
     state: Mutex<State>,
     /// Wakes the indexer.
@@ -130,6 +132,7 @@ pub(super) struct Backlog {
 impl Backlog {
     pub fn new(
         partition: PartitionId,
+        split_shards: Option<u32>,
         source: RowSource,
         point: SeqNo,
         shared: Arc<Shared>,
@@ -164,12 +167,22 @@ impl Backlog {
         };
         Self {
             partition,
+            split_shards,
             shared,
             state: state.into(),
             wakeup: Arc::default(),
             changed: watch::Sender::default(),
             meters: Meters::default(),
         }
+    }
+
+    /// The number of shards among which the rows are divided, or `None` if the index is gone. The
+    /// partition does not determine it, because the children of a cancelled split have the same ids
+    /// as those of the next.
+    pub fn shard_count(&self) -> Option<u32> {
+        let catalog = self.shared.client.catalog();
+        let index = catalog.index(self.partition.index)?;
+        Some(self.split_shards.unwrap_or_else(|| index.shard_count(self.partition.generation())))
     }
 
     pub fn set_role(

@@ -72,8 +72,13 @@ impl Backlog {
             return None;
         }
 
-        let successor =
-            Self::new(self.partition, state.source.clone(), state.point, self.shared.clone());
+        let successor = Self::new(
+            self.partition,
+            self.split_shards,
+            state.source.clone(),
+            state.point,
+            self.shared.clone(),
+        );
         {
             let mut new = successor.state();
             new.point_transactions = state.point_transactions;

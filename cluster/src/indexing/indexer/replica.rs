@@ -8,6 +8,7 @@
 //! | --- | --- |
 //! | A snapshot is installed only once the table has reached its horizon. | After a promotion, rows from the table replace later versions, whose keys are no longer in the backlog. |
 //! | The term at that horizon must match the primary's. | The index has writes that a salvage has discarded. |
+//! | The offer must be for the same number of shards. | A child takes the index of a cancelled split, and searches find some documents twice. |
 //! | A snapshot that ends before the backlog's first change does not cancel a scan. | The changes in between are never indexed. |
 //! | No search uses the snapshot before a refresh has checked it against the mapping. | Segments are searched with a mapping that they were not built for. |
 
@@ -96,8 +97,11 @@ impl Indexer {
                 let offer = while_following(primary, &self.backlog, &self.shared, reply)
                     .await?
                     .and_then(|it| it.offer);
-                let is_valid =
-                    |it: &IndexOffer| it.format == FORMAT_VERSION && it.point <= it.horizon;
+                let is_valid = |it: &IndexOffer| {
+                    it.format == FORMAT_VERSION
+                        && it.point <= it.horizon
+                        && Some(it.shard_count) == self.backlog.shard_count()
+                };
                 if let Some(offer) = offer.filter(is_valid) {
                     self.fetch(primary, &offer, state).await?;
                 }
