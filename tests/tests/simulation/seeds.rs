@@ -1,8 +1,19 @@
 //! Runs a fixed sample of simulator seeds, and checks both their results and their coverage.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::LazyLock;
+
 use pawl_cluster::counters::Counter;
-use pawl_tests::sim::Workload::Changes;
-use pawl_tests::sim::{self, Workload::*};
+use pawl_tests::sim;
+use pawl_tests::sim::Workload::{self, Changes, Documents, Locks, Transactions};
+
+/// How often each fault and rare path was reached.
+type Coverage = BTreeMap<String, u64>;
+
+// Each of these samples runs once, for its own test and for the test of coverage.
+static TRANSACTIONS: LazyLock<Coverage> = LazyLock::new(|| run_sample(Transactions, 44..84));
+static CHANGES: LazyLock<Coverage> = LazyLock::new(|| run_sample(Changes, 32..62));
 
 /// Coverage labels that at least one run must reach, separated by a comma and a space.
 const FAULTS_AND_STATUSES: &str = "kills, power cuts, power cuts of the whole cluster, pauses, \
@@ -45,11 +56,16 @@ const UNCOVERED: [Counter; 7] = [
     Counter::SearchLockWaits,
 ];
 
+/// Panics if any seed breaks a guarantee.
+fn run_sample(workload: Workload, seeds: Range<u64>) -> Coverage {
+    sim::run_seeds(workload, seeds, 2, 1, false).unwrap()
+}
+
 #[test]
 fn a_sample_of_seeds_upholds_every_guarantee_and_covers_the_rare_paths() {
-    let samples = [(Documents, 0..120), (Locks, 0..20), (Transactions, 0..40), (Changes, 0..30)];
-    let coverage =
-        samples.map(|(workload, seeds)| sim::run_seeds(workload, seeds, 2, 1, false).unwrap());
+    let documents = run_sample(Documents, 0..120);
+    let locks = run_sample(Locks, 0..20);
+    let coverage = [&documents, &locks, &*TRANSACTIONS, &*CHANGES];
 
     let counters =
         Counter::ALL.iter().filter(|it| !UNCOVERED.contains(it)).map(|counter| counter.name());
@@ -64,12 +80,12 @@ fn a_sample_of_seeds_upholds_every_guarantee_and_covers_the_rare_paths() {
 /// These seeds are a test of their own, so that a planted bug in transactions is caught quickly.
 #[test]
 fn transactions_are_strictly_serializable_and_whole_in_every_snapshot() {
-    sim::run_seeds(Transactions, 44..84, 2, 1, false).unwrap();
+    assert!(TRANSACTIONS["transfers"] > 0);
 }
 
 #[test]
 fn feeds_are_complete_and_ttls_are_kept_while_shards_split() {
-    sim::run_seeds(Changes, 32..62, 2, 1, false).unwrap();
+    assert!(CHANGES["splits requested"] > 0);
 }
 
 #[test]
