@@ -104,24 +104,22 @@ pub async fn saturation(program: &Path, duration: Duration) -> Result<()> {
     Ok(())
 }
 
-/// Counts of elections, promotions and copies that had to catch up. Load alone should cause none of
+/// Counts of elections, failovers and copies that had to catch up. Load alone should cause none of
 /// them.
 pub(super) struct FailoverCounts([u64; 3]);
 
 impl FailoverCounts {
     pub async fn read(cluster: &Cluster) -> Self {
-        let [promotions, removals] =
-            ["promotions", "copies_caught_up"].map(|it| cluster.sum_counter("replication", it));
-        Self([cluster.sum_counter("raft", "elections_won").await, promotions.await, removals.await])
+        let [failovers, removals] =
+            ["failovers", "copies_caught_up"].map(|it| cluster.sum_counter("replication", it));
+        Self([cluster.sum_counter("raft", "elections_won").await, failovers.await, removals.await])
     }
 
     /// Formats the increase of each count since `self` was read.
     pub async fn format_since(&self, cluster: &Cluster) -> String {
         let now = Self::read(cluster).await;
-        let [elections, promotions, removals] = [0, 1, 2].map(|it| now.0[it] - self.0[it]);
-        format!(
-            "{elections} elections, {promotions} promotions, {removals} copies fell out of sync"
-        )
+        let [elections, failovers, removals] = [0, 1, 2].map(|it| now.0[it] - self.0[it]);
+        format!("{elections} elections, {failovers} failovers, {removals} copies fell out of sync")
     }
 }
 
